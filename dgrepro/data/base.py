@@ -1,0 +1,97 @@
+"""What every data builder returns, and the card that describes it."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgrepro.streams import stream
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A named domain: the rows of its three splits."""
+
+    name: str
+    train: Array
+    validation: Array
+    test: Array
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Examples of all domains, ready to index.
+
+    Attributes:
+        x: uint8 images as [row, channel, height, width], or float32 features as [row, feature].
+        y: Class indices.
+        classes: The number of classes.
+        domains: Which rows belong to which domain and split.
+        fingerprint: A hash of the source's content, the same for every seed.
+        factors: What is known about each row, for probes and perfect matches: ``spurious``,
+            ``true-class``, ``identity``.
+        altered: How this copy differs from the official one, if it does.
+    """
+
+    x: Array
+    y: Array
+    classes: int
+    domains: tuple[Domain, ...]
+    fingerprint: str
+    factors: Mapping[str, Array] = field(default_factory=dict)
+    altered: str = ""
+
+
+@dataclass(frozen=True)
+class DataCard:
+    """What is known of a data set without loading it.
+
+    Attributes:
+        name: Its name in specs and commands.
+        title: Its name in tables.
+        domains: Domain names, as the paper gives them.
+        shape: Of one example at full size.
+        classes: The number of classes.
+        rows: Typical training and validation rows of one domain, for time estimates.
+        build: Takes the seed and the spec's options.
+        source: The download that it is made from, if it needs one.
+        revision: Raise it when the builder's output changes.
+    """
+
+    name: str
+    title: str
+    domains: tuple[str, ...]
+    shape: tuple[int, ...]
+    classes: int
+    rows: tuple[int, int]
+    build: Callable[..., Dataset]
+    source: str | None = None
+    revision: int = 1
+
+
+def holdout_domains(names: Iterable[str], rows: Iterable[Array], seed: int) -> tuple[Domain, ...]:
+    """DomainBed's 80/20 split. A held-out domain is tested on its 80%, which training would have used."""
+    domains = []
+    for position, (name, members) in enumerate(zip(names, rows, strict=True)):
+        order = members[stream(seed, position).permutation(len(members))]
+        cut = int(0.2 * len(members))
+        domains.append(Domain(name, train=order[cut:], validation=order[:cut], test=order[cut:]))
+    return tuple(domains)
+
+
+def consecutive_domains(names: Iterable[str], sizes: tuple[int, int, int]) -> tuple[Domain, ...]:
+    """Domains stored one after another, each as its training, validation and test rows."""
+    rows = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:2])
+    return tuple(Domain(name, *(r + i * sum(sizes) for r in rows)) for i, name in enumerate(names))
+
+
+def fingerprint(*arrays: Array) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]

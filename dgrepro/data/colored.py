@@ -1,0 +1,75 @@
+"""Colored MNIST, and the same construction on scikit-learn's handwritten digits."""
+
+import numpy as np
+
+from dgrepro.data.base import Array, DataCard, Dataset, consecutive_domains, fingerprint, holdout_domains
+from dgrepro.data.mnist import load_mnist
+from dgrepro.streams import stream
+
+# The chance that the colour disagrees with the label, by environment.
+COLOUR_FLIPS = {"+90%": 0.1, "+80%": 0.2, "-90%": 0.9}
+LABEL_NOISE = 0.25
+
+
+def colored_mnist(seed: int, size: int = 28) -> Dataset:
+    """DomainBed's Colored MNIST. A ``size`` of 14 averages each 2 x 2 block of pixels."""
+    images, digits, source = load_mnist()
+    rng = stream(seed, "data")
+    order = rng.permutation(len(images))
+    count = len(COLOUR_FLIPS)
+    rows = [np.arange(position, len(images), count) for position in range(count)]
+    flips = np.resize(list(COLOUR_FLIPS.values()), len(images))
+    x, y, factors = _colour(shrink(images, size)[order], digits[order], flips, rng)
+    return Dataset(x, y, 2, holdout_domains(COLOUR_FLIPS, rows, seed), source, factors)
+
+
+def colored_digits(seed: int, rows: int = 6000) -> Dataset:
+    """Three environments of 10 px images, resampled from 1,797 digits with small shifts and noise.
+
+    Each has ``rows`` training images, and a third as many for validation and for the test. A base digit
+    (the ``identity`` factor) appears in one of these three splits only, whatever the environment.
+    """
+    from sklearn.datasets import load_digits
+
+    base = load_digits()
+    rng = stream(seed, "data")
+    sizes = (rows, rows // 3, rows // 3)
+    pools = np.split(rng.permutation(len(base.target)), [int(s * len(base.target)) for s in (0.6, 0.8)])
+    identity = np.concatenate(
+        [rng.choice(pool, size) for _ in COLOUR_FLIPS for pool, size in zip(pools, sizes, strict=True)]
+    )
+    padded = np.pad(base.images * (255 / 16), ((0, 0), (2, 2), (2, 2)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (10, 10), axis=(1, 2))
+    shifted = windows[identity, rng.randint(3, size=len(identity)), rng.randint(3, size=len(identity))]
+    images = np.clip(shifted + rng.normal(0, 12, shifted.shape), 0, 255).astype(np.uint8)
+    flips = np.repeat(list(COLOUR_FLIPS.values()), sum(sizes))
+    x, y, factors = _colour(images, base.target[identity], flips, rng)
+    domains = consecutive_domains(COLOUR_FLIPS, sizes)
+    return Dataset(x, y, 2, domains, fingerprint(base.images), {**factors, "identity": identity})
+
+
+def shrink(images: Array, size: int) -> Array:
+    """Average square blocks of pixels, from [row, side, side] down to [row, size, size]."""
+    block = images.shape[-1] // size
+    if block == 1:
+        return images
+    total = sum(images[:, i::block, j::block].astype(np.uint16) for i in range(block) for j in range(block))
+    return np.asarray((total + block**2 // 2) // block**2, np.uint8)
+
+
+def _colour(
+    images: Array, digits: Array, flips: Array, rng: np.random.RandomState
+) -> tuple[Array, Array, dict[str, Array]]:
+    true_class = (digits < 5).astype(np.int64)
+    y = true_class ^ (rng.random_sample(len(digits)) < LABEL_NOISE)
+    colour = y ^ (rng.random_sample(len(digits)) < flips)  # colour follows the noisy label
+    x = np.zeros((len(digits), 2, *images.shape[1:]), np.uint8)
+    x[np.arange(len(digits)), colour] = images
+    return x, y, {"spurious": colour, "true-class": true_class}
+
+
+_NAMES = tuple(COLOUR_FLIPS)
+CARDS = (
+    DataCard("colored-mnist", "Colored MNIST", _NAMES, (2, 28, 28), 2, (18667, 4666), colored_mnist, "mnist"),
+    DataCard("colored-digits", "Colored Digits", _NAMES, (2, 10, 10), 2, (6000, 2000), colored_digits),
+)

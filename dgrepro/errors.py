@@ -1,0 +1,30 @@
+"""The error for anything that the user can mend, and the checks that raise it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """A wrong name, a wrong value or missing data. The message names the cause and the mend."""
+
+
+def check_name(name: object, known: Iterable[str], kind: str) -> str:
+    """Return ``name`` if it is one of ``known``; otherwise refuse it and suggest the closest."""
+    known = list(known)
+    if isinstance(name, str) and name in known:
+        return name
+    close = get_close_matches(str(name).lower(), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise UsageError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")
+
+
+def check_count(value: object, name: str, most: int) -> None:
+    """Accept ``None`` or a whole number from 1 to ``most``."""
+    if value is not None and (type(value) is not int or not 1 <= value <= most):
+        raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
+
+
+def check_flag(value: object, name: str) -> None:
+    # papermill passes `-p fresh false` on as text, which would count as true.
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False (capitalised, without quotes), not {value!r}.")

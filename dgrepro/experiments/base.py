@@ -1,0 +1,102 @@
+"""An experiment: which runs make a table, at each scale."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dgrepro.errors import check_name
+from dgrepro.experiments.search import PUBLISHED_STEPS, MethodCard, Space, draw_hparams
+from dgrepro.spec import Part
+
+SCALES = ("smoke", "laptop", "paper")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A column of a table.
+
+    Attributes:
+        name: As the paper gives it.
+        held_out: The domains that its runs hold out.
+        probe: Where to read it, under its name, if it is not the accuracy on those domains.
+    """
+
+    name: str
+    held_out: tuple[str, ...]
+    probe: str | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """An experiment at one scale.
+
+    Attributes:
+        dataset: The data.
+        model: The network.
+        protocol: The schedule.
+        space: The hyperparameters that all methods share.
+        seeds: How many seeds.
+        draws: How many hyperparameter draws a seed, the defaults being the first.
+        draws_by_method: Where a method's search has another size.
+        hparams: Values that replace a method's own, by method.
+        probes: The probes of a run, from its method and held-out domains.
+        unavailable: Why a method cannot run at this scale, by method.
+        note: Shown beside every result at this scale.
+    """
+
+    dataset: Part
+    model: Part
+    protocol: Part
+    space: Space
+    seeds: int = 3
+    draws: int = 1
+    draws_by_method: Mapping[str, int] = field(default_factory=dict)
+    hparams: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    probes: Callable[[str, tuple[str, ...]], tuple[str, ...]] = lambda method, held_out: ()
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+    note: str = ""
+
+    def draws_of(self, method: str) -> int:
+        return self.draws_by_method.get(method.partition("+")[0], self.draws)
+
+    def method(self, card: MethodCard, draw: int, seed: int) -> Part:
+        """The part of a spec that holds a method and one draw of its hyperparameters."""
+        steps = self.protocol.options.get("steps", PUBLISHED_STEPS)
+        values = draw_hparams(card.space(self.space), draw, seed, steps)
+        for name, value in self.hparams.get(card.name, {}).items():
+            values[check_name(name, values, f"hyperparameter of {card.name}")] = value
+        return Part(card.name, values, card.revision)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A table, declared.
+
+    Attributes:
+        name: As in ``drm/colored-mnist``.
+        title: One line for lists and captions.
+        paper: ``drm`` or ``matchdg``; empty for our own.
+        table: The paper's number for the table.
+        methods: Its rows. Any other method of the protocol can be asked for.
+        settings: Its columns.
+        scales: Its setup at each scale. Without ``laptop``, the published protocol is cheap enough.
+        average: Whether it has a column for the mean of the others.
+    """
+
+    name: str
+    title: str
+    paper: str
+    table: str
+    methods: tuple[str, ...]
+    settings: tuple[Setting, ...]
+    scales: Mapping[str, Setup]
+    average: bool = False
+
+    def scale(self, wanted: str | None) -> str:
+        """The scale that serves a request."""
+        scale = check_name("laptop" if wanted is None else wanted, SCALES, "scale")
+        return scale if scale in self.scales else next(s for s in ("paper", "laptop") if s in self.scales)
+
+
+def each_held_out(domains: tuple[str, ...]) -> tuple[Setting, ...]:
+    return tuple(Setting(name, (name,)) for name in domains)

@@ -1,0 +1,39 @@
+"""Looking up a method's card, and composing DRM with another."""
+
+from dataclasses import replace
+
+from dgrepro.errors import check_name
+from dgrepro.experiments import domainbed_methods, robustdg_methods
+from dgrepro.experiments.domainbed_methods import DRM, EXTRACTOR
+from dgrepro.experiments.search import MethodCard
+
+METHODS = {
+    "domainbed": {card.name: card for card in domainbed_methods.CARDS},
+    "robustdg": {card.name: card for card in robustdg_methods.CARDS},
+}
+
+
+def method_names(protocol: str) -> list[str]:
+    """Every method that can be asked for, compositions such as ``drm+irm`` included."""
+    cards = METHODS[protocol]
+    composed = [f"drm+{name}" for name in cards if name not in ("erm", "drm")] if "drm" in cards else []
+    return [*cards, *composed]
+
+
+def method_card(protocol: str, name: str) -> MethodCard:
+    cards = METHODS[protocol]
+    if name == EXTRACTOR.name:
+        return EXTRACTOR
+    if "drm" not in cards or not name.startswith("drm+"):
+        return cards[check_name(name, cards, "method")]
+    other = cards[check_name(name, method_names(protocol), "method").removeprefix("drm+")]
+    return replace(
+        other,
+        name=name,
+        label=f"DRM + {other.label}",
+        space=lambda common: DRM.space(other.space(common)),
+        revision=f"{DRM.revision}+{other.revision}",
+        passes=DRM.passes * other.passes,
+        balanced=True,
+        trains_as=other.trains_as and f"drm+{other.trains_as}".removesuffix("+erm"),
+    )

@@ -1,0 +1,90 @@
+"""Hyperparameters: each default beside its search range, drawn as DomainBed draws them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.random import RandomState
+
+from dgrepro.streams import seed_hash, stream
+
+PUBLISHED_STEPS = 5001
+
+
+@dataclass(frozen=True)
+class Hyper:
+    """A default, how to draw another value (if it is searched), and whether it is counted in steps."""
+
+    default: Any
+    draw: Callable[[RandomState], Any] | None = None
+    in_steps: bool = False
+
+
+Space = Mapping[str, Hyper]
+
+
+def uniform(low: float, high: float) -> Callable[[RandomState], float]:
+    return lambda rng: rng.uniform(low, high)
+
+
+def power(base: float, low: float, high: float) -> Callable[[RandomState], float]:
+    return lambda rng: base ** rng.uniform(low, high)
+
+
+def whole_power(base: float, low: float, high: float) -> Callable[[RandomState], int]:
+    return lambda rng: int(base ** rng.uniform(low, high))
+
+
+def one_of(*values: Any) -> Callable[[RandomState], Any]:
+    return lambda rng: values[rng.choice(len(values))]
+
+
+SMALL_IMAGES: Space = {
+    "lr": Hyper(1e-3, power(10, -4.5, -2.5)),
+    "batch_size": Hyper(64, whole_power(2, 3, 9)),
+    "weight_decay": Hyper(0.0),
+}
+
+
+def draw_hparams(space: Space, draw: int, seed: int, steps: int = PUBLISHED_STEPS) -> dict[str, Any]:
+    """Draw 0 is the defaults. Each name has its own stream, so all methods share a draw's learning rate."""
+    values = {}
+    for name, hyper in space.items():
+        value = hyper.draw(stream(seed_hash(draw, seed), name)) if draw and hyper.draw else hyper.default
+        if hyper.in_steps:  # a shorter schedule must not switch a method off
+            value = round(value * steps / PUBLISHED_STEPS)
+        # The last digits of a power differ between platforms, and would change the run's id.
+        values[name] = float(f"{value:.6g}") if isinstance(value, float) else value
+    return values
+
+
+@dataclass(frozen=True)
+class MethodCard:
+    """What planning and tables know of a method, without loading it.
+
+    Attributes:
+        name: Its name in commands.
+        label: Its name in tables.
+        space: Its hyperparameters, given the data set's common ones.
+        revision: Raise it when the method's behaviour changes.
+        passes: The cost of a step, in steps of ERM, for time estimates.
+        balanced: Whether it has DRM's first stage, batches and validation.
+        probe: The probe that holds its test accuracy by domain, if not the selected checkpoint itself.
+        trains_as: The method inside whose run it is scored, if it has no run of its own.
+        note: Shown beside every result of it.
+    """
+
+    name: str
+    label: str
+    space: Callable[[Space], Space] = dict
+    revision: int | str = 1
+    passes: float = 1.0
+    balanced: bool = False
+    probe: str | None = None
+    trains_as: str | None = None
+    note: str = ""
+
+
+def plus(**own: Hyper) -> Callable[[Space], Space]:
+    """A method's own hyperparameters, added to the common ones."""
+    return lambda common: {**common, **own}

@@ -1,0 +1,1 @@
+"""Who pairs with whom: neighbour search, balanced batches and match tables."""

@@ -1,0 +1,55 @@
+"""Who is in each batch. A sampler draws all the batches between two checkpoints at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dgrepro.data import Array
+from dgrepro.matching.tables import MatchTable
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One batch: positions in the training examples, their weights, and how many are anchors."""
+
+    index: Array
+    weight: Array
+    anchors: int
+
+
+def unweighted(index: Array) -> Rows:
+    return Rows(index.ravel(), np.ones(index.size, np.float32), index.size)
+
+
+def in_chunks(index: Array, size: int) -> list[Rows]:
+    """Cut the last axis into batches; the last one may be short."""
+    return [unweighted(index[..., start : start + size]) for start in range(0, index.shape[-1], size)]
+
+
+def per_domain(domain: Array, size: int, steps: int, rng: np.random.RandomState) -> Array:
+    """DomainBed's anchors, ``size`` from each domain with replacement, as [step, domain, row]."""
+    members = [np.flatnonzero(domain == d) for d in range(domain.max() + 1)]
+    return np.stack([rng.choice(rows, (steps, size)) for rows in members], axis=1)
+
+
+def with_partners(
+    anchors: Array, partners: Array, chance: Array, partner_weight: float, rng: np.random.RandomState
+) -> list[Rows]:
+    """DRM's batches: each domain's anchors, then their partners.
+
+    A partner that loses the toss stays in with weight 0, so that every batch has the same shape.
+    """
+    included = rng.random_sample(anchors.shape) < chance[anchors]
+    index = np.concatenate([anchors, partners[anchors]], axis=2)
+    weight = np.concatenate([np.ones(anchors.shape), partner_weight * included], axis=2).astype(np.float32)
+    return [Rows(i.ravel(), w.ravel(), anchors[0].size) for i, w in zip(index, weight, strict=True)]
+
+
+def matched(table: MatchTable, size: int, rng: np.random.RandomState) -> list[Rows]:
+    """An epoch over a match table: ``size`` rows a batch, domain by domain, in the table's fixed order."""
+    return in_chunks(table.draw(rng), size)
+
+
+def pooled(count: int, size: int, rng: np.random.RandomState) -> list[Rows]:
+    """An epoch over all examples, shuffled together."""
+    return in_chunks(rng.permutation(count), size)

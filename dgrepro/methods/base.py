@@ -1,0 +1,128 @@
+"""The method interface. Most methods override ``loss`` and nothing else."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim import SGD, Adam, Optimizer
+
+from dgrepro.models import Network
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a method is told before training. ``domains`` counts the training domains."""
+
+    network: Network
+    channels: int
+    classes: int
+    domains: int
+    hparams: Mapping[str, Any]
+    protocol: str = "domainbed"
+    epochs: int = 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of one update. Every sampler but ``pooled`` lays them out in equal blocks, domain by domain.
+
+    Attributes:
+        x: Inputs, as floats.
+        y: Classes.
+        domain: Positions among the training domains.
+        weight: 1 for an anchor; the partner weight, or 0, for one of DRM's partners.
+        anchors: The number of anchors, by which losses are divided.
+        domains: The number of training domains.
+    """
+
+    x: Tensor
+    y: Tensor
+    domain: Tensor
+    weight: Tensor
+    anchors: int
+    domains: int
+
+    def by_domain(self, values: Tensor) -> Tensor:
+        """Reshape [row, ...] to [domain, row, ...]."""
+        return values.unflatten(0, (self.domains, -1))
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The weighted sum of one value a row, divided by the number of anchors."""
+        return (self.weight * values).sum() / self.anchors
+
+    def risk(self, logits: Tensor) -> Tensor:
+        """Cross-entropy over the whole batch."""
+        return self.mean(cross_entropy(logits, self.y, reduction="none"))
+
+    def risks(self, logits: Tensor) -> Tensor:
+        """Cross-entropy in each domain. Their mean is ``risk``."""
+        losses = self.weight * cross_entropy(logits, self.y, reduction="none")
+        return self.by_domain(losses).sum(1) * (self.domains / self.anchors)
+
+    def members(self) -> Tensor:
+        """Each row's weight in each domain, as [domain, row]; right for any sampler."""
+        return (self.domain == torch.arange(self.domains, device=self.y.device)[:, None]) * self.weight
+
+
+class Method(nn.Module):
+    """Empirical risk minimization, and the base of every other method.
+
+    The loop sets ``step``, ``epoch`` and ``rng``. Whatever else changes in training must be a parameter, a
+    buffer or an optimizer's state, since a resumed run restores only those.
+    """
+
+    sampler: ClassVar[Literal["per-domain", "pooled", "random-matches", "perfect-matches"]] = "per-domain"
+    # Set it if a prediction depends on the other rows that are scored with it.
+    scoring_batch: ClassVar[int | None] = None
+    fewest_domains: ClassVar[int] = 1
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context, self.hparams = context, context.hparams
+        self.featurizer = context.network.featurizer(context.channels)
+        self.head = context.network.head(context.network.features, context.classes)
+        self.optimizers: dict[str, Optimizer] = {}
+        self.step = self.epoch = 0
+        self.rng = np.random.RandomState(0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.featurizer(x))
+
+    def loss(self, batch: Batch) -> Tensor:
+        return batch.risk(self(batch.x))
+
+    def update(self, batch: Batch) -> Tensor:
+        """Take one step, and return its loss without reading it from the device."""
+        return self.descend(self.loss(batch))
+
+    def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The logits to score, and their targets."""
+        return self(batch.x), batch.y
+
+    def validated(self, loss: float) -> None:
+        """Called after each checkpoint with its training-domain validation loss."""
+
+    def make_optimizers(self) -> dict[str, Optimizer]:
+        """Called once, when the weights are on their device."""
+        return {"main": self.optimizer(self.parameters())}
+
+    def optimizer(self, parameters: Iterable[nn.Parameter], **settings: Any) -> Optimizer:
+        """The protocol's optimizer. In both, weight decay is added to the gradient."""
+        settings = {name: self.hparams.get(name) for name in ("lr", "weight_decay")} | settings
+        if self.context.protocol == "robustdg":
+            return SGD(parameters, fused=True, **{"momentum": 0.9, "nesterov": True, **settings})
+        return Adam(parameters, fused=True, **settings)
+
+    def descend(self, loss: Tensor, name: str = "main") -> Tensor:
+        """One step of the named optimizer on ``loss``, computing only the gradients that it needs."""
+        optimizer = self.optimizers[name]
+        optimizer.zero_grad()
+        loss.backward(
+            inputs=[p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+        )
+        optimizer.step()
+        return loss.detach()

@@ -1,0 +1,44 @@
+"""The methods of MatchDG's code that train on rows of a match table."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from dgrepro.methods.base import Batch, Method
+
+
+def match_penalty(logits: Tensor, metric: str = "l2") -> Tensor:
+    """The mean distance between matched logits [domain, row, class], over rows and pairs of domains."""
+    first, second = torch.triu_indices(len(logits), len(logits), offset=1, device=logits.device)
+    a, b = logits[first], logits[second]
+    if metric == "cos":
+        return (1 - cosine_similarity(a, b, dim=-1)).mean()
+    return {"l1": torch.abs, "l2": torch.square}[metric](a - b).sum(-1).mean()
+
+
+def ramp(epoch: int, epochs: int, start: int = -1) -> float:
+    """The share of a penalty's weight in force. It rises linearly from epoch ``start``."""
+    return (epoch - start) / (epochs - start)
+
+
+class TableERM(Method):
+    """ERM as that code runs it: on a random match table, and so on only part of the data."""
+
+    sampler = "random-matches"
+
+
+class RandMatch(TableERM):
+    """Pulls together the logits of same-class examples from different domains."""
+
+    fewest_domains = 2
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits = self(batch.x)
+        weight = self.hparams["match_weight"] * ramp(self.epoch, self.context.epochs)
+        return batch.risk(logits) + weight * match_penalty(batch.by_domain(logits))
+
+
+class PerfMatch(RandMatch):
+    """The same, with partners that show the same object."""
+
+    sampler = "perfect-matches"

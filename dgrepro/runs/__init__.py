@@ -1,0 +1,1 @@
+"""Planning a sweep, running it on workers, and keeping its records."""

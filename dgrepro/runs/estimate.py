@@ -1,0 +1,62 @@
+"""How long runs would take here, from a moment's timing of their networks. It needs no data."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import ceil
+
+from dgrepro.data import DATASETS
+from dgrepro.experiments.methods import method_card
+from dgrepro.spec import Part, RunSpec, checkpoint_count
+
+_STEP_OVERHEAD = 5e-4  # seconds that batching, the loss and the optimizer add to any step
+_SCORING_SHARE = 0.3  # of a forward and backward pass
+
+
+def run_seconds(spec: RunSpec, device: str) -> float:
+    """The time of one run on one worker."""
+    card, options = DATASETS[spec.dataset.name], spec.dataset.options
+    shape = (card.shape[0], options["size"], options["size"]) if "size" in options else card.shape
+    train = options.get("rows", card.rows[0])
+    validation = train * card.rows[1] / card.rows[0]
+    sources, checkpoints = len(card.domains) - len(spec.held_out), checkpoint_count(spec.protocol)
+    batch = spec.method.options["batch_size"]
+    if spec.protocol.name == "domainbed":
+        steps, rows = spec.protocol.options["steps"], batch * sources
+    else:
+        steps, rows = checkpoints * ceil(train * sources / batch), batch
+    curve = "test-curve" in spec.probes or spec.protocol.name == "robustdg"
+    scored = checkpoints * validation * sources + (checkpoints if curve else 2) * train * len(spec.held_out)
+    fixed, each = _pass_seconds(spec.model, shape, device)
+    passes = method_card(spec.protocol.name, spec.method.name).passes
+    return steps * passes * (_STEP_OVERHEAD + fixed + each * rows) + scored * each * _SCORING_SHARE
+
+
+def wall_seconds(costs: Sequence[float], workers: int) -> float:
+    """The time for runs of these costs, shared among workers."""
+    return max(sum(costs) / workers, max(costs, default=0.0))
+
+
+def duration(seconds: float) -> str:
+    for unit, size, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 72)):
+        if seconds < size * most:
+            return f"{seconds / size:.{unit == 'h':d}f} {unit}"
+    return f"{seconds / 86400:,.0f} days"
+
+
+@cache
+def _pass_seconds(model: Part, shape: tuple[int, ...], choice: str) -> tuple[float, float]:
+    """The fixed and the per-row time of a forward and backward pass."""
+    import torch
+
+    from dgrepro.training.device import fastest_precision, find_devices, time_pass
+
+    device, threads = torch.device(find_devices(choice)[0]), torch.get_num_threads()
+    few, many = (2, 6) if shape[-1] > 64 and device.type == "cpu" else (2, 64)
+    torch.set_num_threads(1)
+    try:
+        precision = fastest_precision(model, shape, device)
+        short, long = (time_pass(model, shape, rows, device, precision) for rows in (few, many))
+    finally:
+        torch.set_num_threads(threads)
+    each = max(long - short, 0.0) / (many - few)
+    return max(short - few * each, 0.0), each

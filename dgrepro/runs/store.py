@@ -1,0 +1,157 @@
+"""The record store: the user's own records, in front of the shipped ones."""
+
+import os
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from dgrepro.data import Array
+from dgrepro.errors import UsageError
+from dgrepro.paths import SHIPPED, home
+from dgrepro.record import Record
+from dgrepro.spec import RunSpec
+from dgrepro.task import Outcome
+
+RECORDS = "records.jsonl"
+PARTNERS = "partners"
+
+
+class Shelf:
+    """A folder of JSON Lines files and partner tables. Of two records of one run, the later comes first."""
+
+    def __init__(self, folder: Path, pattern: str) -> None:
+        self.folder, self._pattern = folder, pattern
+        self.records: dict[str, list[Record]] = {}
+        self._read: dict[Path, tuple[int, int]] = {}  # bytes and lines taken from each file so far
+
+    def refresh(self) -> None:
+        for path in sorted(self.folder.glob(self._pattern)):
+            offset, number = self._read.get(path, (0, 0))
+            with path.open("rb") as file:
+                file.seek(offset)
+                for line in file:
+                    number += 1
+                    self._take(line, f"{path}, line {number}")
+                self._read[path] = file.tell(), number
+
+    def find(self, spec: RunSpec) -> Record | None:
+        return next((record for record in self.records.get(spec.id, ()) if record.covers(spec)), None)
+
+    def partners_file(self, run_id: str) -> Path:
+        return self.folder / PARTNERS / f"{run_id}.npz"
+
+    def partners(self, run_id: str) -> dict[str, Array] | None:
+        """A first stage's table. One that is lost or damaged can be made again, so it is only missing."""
+        try:
+            with np.load(self.partners_file(run_id), allow_pickle=False) as arrays:
+                return dict(arrays)
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+            return None
+
+    def __iter__(self) -> Iterator[Record]:
+        return (records[0] for records in self.records.values())
+
+    def _take(self, line: bytes, place: str) -> None:
+        if not line.strip():
+            return
+        try:
+            record = Record.from_line(line)
+        except UsageError as error:
+            raise UsageError(f"{place}: {error}") from None
+        except ValueError:
+            print(f"Passing over {place}: it is cut short or damaged, and can be deleted.", file=sys.stderr)
+        else:
+            self.records.setdefault(record.spec.id, []).insert(0, record)
+
+
+class Store:
+    """Records of finished runs. Several processes may share one.
+
+    Args:
+        folder: Where new records go; by default ``DGREPRO_HOME``, or ``~/.dgrepro``.
+        shipped: Whether a run without a record there is looked up among the shipped ones.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, *, shipped: bool = True) -> None:
+        self._own = Shelf(home() if folder is None else Path(folder), RECORDS)
+        self._shelves = [self._own, *([shipped_shelf()] if shipped else [])]
+        if self._own.folder.exists() and not self._own.folder.is_dir():
+            raise UsageError(
+                f"The store must be a folder, and {self._own.folder} is a file. Set DGREPRO_HOME."
+            )
+        self._refresh()
+
+    def find(self, spec: RunSpec) -> Record | None:
+        """The newest record of ``spec`` that has all its probes, if there is one."""
+        return next(filter(None, (shelf.find(spec) for shelf in self._shelves)), None)
+
+    def _partners(self, record: Record) -> dict[str, Array] | None:
+        """The table that was made together with ``record``."""
+        shelf = next(s for s in self._shelves if any(r is record for r in s.records.get(record.spec.id, ())))
+        return shelf.partners(record.spec.id)
+
+    def _refresh(self) -> None:
+        """Take in what other processes have added."""
+        if not os.access(self._own.folder, os.W_OK) or not (self._own.folder / RECORDS).exists():
+            self._own.refresh()  # a store that is absent or read-only has no room for a lock
+            return
+        with self._lock():
+            self._own.refresh()
+
+    def _add(self, outcome: Outcome) -> None:
+        """Store a run whole, or not at all."""
+        folder = self._own.folder
+        try:
+            (folder / PARTNERS).mkdir(parents=True, exist_ok=True)
+            with self._lock():
+                if outcome.partners is not None:
+                    write_partners(self._own.partners_file(outcome.record.spec.id), outcome.partners)
+                _append(folder / RECORDS, outcome.record.to_line())
+                self._own.refresh()
+        except OSError as error:
+            raise unwritable(folder, error) from error
+
+    def _lock(self) -> FileLock:
+        return FileLock(self._own.folder / "records.lock")
+
+
+def shipped_shelf(folder: Path = SHIPPED) -> Shelf:
+    shelf = Shelf(folder, "*.jsonl")
+    shelf.refresh()
+    return shelf
+
+
+def unwritable(folder: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot write to {folder}: {error.strerror}. Earlier records are safe. Make room there, or set "
+        "DGREPRO_HOME to another folder, and run the same command again."
+    )
+
+
+def write_partners(path: Path, partners: Mapping[str, Array]) -> None:
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **partners)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("a+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - 1, 0))
+        # A line that a crash cut short must not swallow this one.
+        rest = (b"" if file.read(1) in (b"", b"\n") else b"\n") + line.encode() + b"\n"
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fsync(file.fileno())
+        except BaseException:
+            file.truncate(size)
+            raise

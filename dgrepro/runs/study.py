@@ -1,0 +1,100 @@
+"""A study: an experiment with the user's choices, checked before anything is trained."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from dgrepro.errors import UsageError, check_count, check_name
+from dgrepro.experiments import EXPERIMENTS, Experiment, Setting, Setup
+from dgrepro.experiments.methods import method_card, method_names
+from dgrepro.experiments.search import MethodCard
+from dgrepro.selection import BALANCED, RULES, VALIDATION
+
+MOST_SEEDS = MOST_DRAWS = 100
+
+
+@dataclass(frozen=True)
+class Study:
+    """An experiment and the choices that narrow it. ``None`` means the experiment's own.
+
+    Attributes:
+        experiment: A name from ``dgrepro list``, such as ``drm/colored-mnist``.
+        scale: ``smoke``, ``laptop`` or ``paper``. Where the published protocol is cheap, ``laptop`` is it.
+        methods: Names, as a list or separated by commas.
+        held_out: Held-out domains, likewise.
+        seeds: How many seeds, counted from 0.
+        draws: How many hyperparameter draws a seed, the defaults being the first.
+        selection: A selection rule. By default each method has the one that its paper gave it.
+
+    Raises:
+        UsageError: For an unknown name or a value of the wrong type.
+    """
+
+    experiment: str
+    _: KW_ONLY
+    scale: str | None = None
+    methods: str | Sequence[str] | None = None
+    held_out: str | Sequence[str] | None = None
+    seeds: int | None = None
+    draws: int | None = None
+    selection: str | None = None
+
+    def __post_init__(self) -> None:
+        check_name(self.experiment, EXPERIMENTS, "experiment")
+        check_count(self.seeds, "seeds", MOST_SEEDS)
+        check_count(self.draws, "draws", MOST_DRAWS)
+        if self.selection is not None:
+            check_name(self.selection, RULES, "selection rule")
+        object.__setattr__(self, "scale", declaration(self).scale(self.scale))
+        object.__setattr__(self, "methods", _names(self.methods, "methods"))
+        object.__setattr__(self, "held_out", _names(self.held_out, "held_out"))
+        cards_of(self)
+        settings_of(self)
+
+
+def declaration(study: Study) -> Experiment:
+    return EXPERIMENTS[study.experiment]
+
+
+def setup_of(study: Study) -> Setup:
+    return declaration(study).scales[str(study.scale)]
+
+
+def cards_of(study: Study) -> list[MethodCard]:
+    """The study's rows."""
+    protocol = setup_of(study).protocol.name
+    cards = [method_card(protocol, name) for name in study.methods or declaration(study).methods]
+    for card in cards:
+        check_name(card.name, method_names(protocol), "method")  # a first stage is no row of its own
+    return cards
+
+
+def settings_of(study: Study) -> list[Setting]:
+    """The study's columns."""
+    settings = declaration(study).settings
+    known = [setting.name for setting in settings if setting.probe is None]
+    wanted = [check_name(name, known, "held-out domain") for name in study.held_out or known]
+    held_out = {setting.held_out for setting in settings if setting.name in wanted}
+    return [setting for setting in settings if setting.held_out in held_out]
+
+
+def own_rule(card: MethodCard) -> str:
+    """The rule behind a method's published figures."""
+    return BALANCED if card.balanced else VALIDATION
+
+
+def rule_of(study: Study, card: MethodCard) -> str:
+    return study.selection or own_rule(card)
+
+
+def _names(value: object, what: str) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    # papermill turns a domain called 15 into a number.
+    items = str(value).split(",") if isinstance(value, str) or type(value) is int else value
+    if isinstance(items, Iterable) and not isinstance(items, dict):
+        items = list(items)
+        if all(isinstance(item, str) or type(item) is int for item in items):
+            names = tuple(dict.fromkeys(name for item in items if (name := str(item).strip())))
+            if names:
+                return names
+    raise UsageError(f"{what} must be one name or more, as a list or separated by commas, not {value!r}.")

@@ -1,0 +1,149 @@
+"""Driving a sweep: handing runs to workers, and storing each as it returns."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+
+from filelock import FileLock, Timeout
+
+from dgrepro.errors import UsageError
+from dgrepro.record import Record
+from dgrepro.runs.progress import Progress
+from dgrepro.runs.store import Store, unwritable
+from dgrepro.runs.workers import Workers
+from dgrepro.selection import VALIDATION, choose_checkpoint, choose_run
+from dgrepro.spec import RunSpec
+from dgrepro.task import Outcome, Task
+
+
+@dataclass(frozen=True)
+class _Flight:
+    spec: RunSpec
+    slot: int
+    lock: FileLock
+    start: float
+
+
+class Sweep:
+    """Trains ``todo`` in order, as far as first stages and other sweeps on the same store allow.
+
+    Args:
+        planned: Every run of the plan, recorded or not.
+        todo: Those to train.
+        template: The device, precision and resume setting of every task.
+    """
+
+    def __init__(
+        self,
+        planned: Sequence[RunSpec],
+        todo: Sequence[RunSpec],
+        template: Task,
+        store: Store,
+        progress: Progress,
+    ) -> None:
+        self._planned = {spec.id: spec for spec in planned}
+        self._template, self._store, self._progress = template, store, progress
+        self._flights: dict[Future[Outcome], _Flight] = {}
+        self._rematch: set[str] = set()
+        self.waiting = {spec.id: spec for spec in todo}
+        self.trained: set[str] = set()
+        self.failed: dict[str, str] = {}
+
+    def drive(self, workers: Workers, seconds: float) -> None:
+        """Start no run after ``seconds``; those in flight then finish."""
+        try:
+            while self._flights or (self.waiting and self._progress.elapsed() < seconds):
+                capacity = workers.capacity()
+                if self._progress.elapsed() < seconds:
+                    self._launch(workers, capacity)
+                if self._flights:
+                    for future in wait(self._flights, timeout=1, return_when=FIRST_COMPLETED).done:
+                        self._land(future)
+                elif self.waiting:
+                    time.sleep(0.2)  # another sweep has the rest in hand
+                if self._flights or self.waiting:
+                    running = [(flight.spec, flight.start) for flight in self._flights.values()]
+                    self._progress.tick(list(self.waiting.values()), running, capacity)
+        finally:
+            workers.close()
+            for flight in self._flights.values():
+                flight.lock.release()
+
+    def _launch(self, workers: Workers, capacity: int) -> None:
+        for spec in list(self.waiting.values()):
+            if len(self._flights) >= capacity:
+                return
+            flying = {flight.spec.id for flight in self._flights.values()}
+            if any(first in self.waiting or first in flying for first in spec.first_stage):
+                continue
+            if (lock := self._claim(spec)) is None:
+                continue
+            if (task := self._task(spec)) is None:
+                lock.release()
+                continue
+            slot = min(set(range(capacity)) - {flight.slot for flight in self._flights.values()})
+            self._flights[workers.submit(task, slot)] = _Flight(spec, slot, lock, time.monotonic())
+            del self.waiting[spec.id]
+
+    def _claim(self, spec: RunSpec) -> FileLock | None:
+        """The run's lock, unless another sweep holds it. The system frees it if this process dies."""
+        folder = self._store._own.folder
+        lock = FileLock(folder / "cache" / "locks" / spec.id)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+        except OSError as error:
+            raise unwritable(folder, error) from error
+        return lock
+
+    def _task(self, spec: RunSpec) -> Task | None:
+        """What to send to a worker; ``None`` if the run is not needed after all, or cannot start yet."""
+        self._store._refresh()
+        if self._template.resume and spec.id not in self._rematch and self._store.find(spec):
+            del self.waiting[spec.id]  # another sweep has just trained it
+            return None
+        if not spec.first_stage:
+            return replace(self._template, spec=spec)
+        records = [self._store.find(self._planned[first]) for first in spec.first_stage]
+        if None in records or not self.failed.keys().isdisjoint(spec.first_stage):
+            self._fail(spec, "its first stage failed")
+            return None
+        winner = first_stage_winner([record for record in records if record])
+        if (partners := self._store._partners(winner)) is not None:
+            data = winner.provenance["data"]
+            return replace(self._template, spec=spec, winner=winner.spec.id, partners=partners, data=data)
+        if winner.spec.id in self.trained:
+            self._fail(spec, "its first stage diverged at once")
+        else:  # only winners' tables are shipped, and a smaller search can have another winner
+            self._rematch.add(winner.spec.id)
+            self.waiting = {winner.spec.id: self._planned[winner.spec.id], **self.waiting}
+        return None
+
+    def _land(self, future: Future[Outcome]) -> None:
+        flight = self._flights.pop(future)
+        try:
+            outcome = future.result()
+        except Exception as error:
+            cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+            self._fail(flight.spec, cause.splitlines()[0], "".join(traceback.format_exception(error)))
+        else:
+            self._store._add(outcome)
+            self.trained.add(flight.spec.id)
+            self._progress.finished(flight.spec, time.monotonic() - flight.start)
+            if outcome.record.diverged:
+                self._progress.say(f"Diverged: {flight.spec}")
+        finally:
+            flight.lock.release()
+
+    def _fail(self, spec: RunSpec, cause: str, detail: str = "") -> None:
+        self.waiting.pop(spec.id, None)
+        self.failed[spec.id] = f"{spec}: {cause}"
+        self._progress.say(f"Failed: {spec}: {cause}", detail)
+
+
+def first_stage_winner(records: Sequence[Record]) -> Record:
+    """The first-stage run that tells the training domains apart best."""
+    return choose_run([choose_checkpoint(record, VALIDATION) for record in records]).record

@@ -1,0 +1,76 @@
+"""Model selection: which checkpoint of which run stands for a seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from dgrepro.record import Record, Series
+
+VALIDATION = "validation"
+BALANCED = "balanced-validation"
+LEAVE_ONE_OUT = "leave-one-out"
+ORACLE_LAST = "oracle-last"
+ORACLE_BEST = "oracle-best"
+
+RULES = {
+    VALIDATION: "training-domain validation",
+    BALANCED: "training-domain validation, balanced with DRM's partners",
+    LEAVE_ONE_OUT: "leave-one-domain-out validation",
+    ORACLE_LAST: "an oracle: the held-out domain picks among last checkpoints",
+    ORACLE_BEST: "an oracle: the best test accuracy at any checkpoint",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A checkpoint of a run, with the score that a rule gave it."""
+
+    record: Record
+    checkpoint: int
+    score: float
+
+    @property
+    def test_accuracy(self) -> float:
+        accuracy = held_out_accuracy(self.record)[self.checkpoint]
+        assert accuracy is not None, "the loop scores every checkpoint that a rule can choose"
+        return accuracy
+
+
+def best_checkpoint(series: Series) -> int:
+    """Position of the highest score, the earliest on a tie."""
+    scored = {position: value for position, value in enumerate(series) if value is not None}
+    return max(scored, key=scored.__getitem__)
+
+
+def held_out_accuracy(record: Record, split: str = "test") -> Series:
+    """Accuracy at each checkpoint, averaged over the held-out domains."""
+    return _mean([record.scores[f"{split}/accuracy/{name}"] for name in record.spec.held_out])
+
+
+def choose_checkpoint(record: Record, rule: str, pairs: Sequence[Record] = ()) -> Choice:
+    """Apply a rule within one run.
+
+    ``pairs`` serve the leave-one-out rule: the runs that hold out one training domain as well.
+    """
+    if rule == ORACLE_LAST:
+        series = held_out_accuracy(record, "test-validation")  # scored at the last checkpoint only
+    elif rule == ORACLE_BEST:
+        series = held_out_accuracy(record)
+    elif rule == LEAVE_ONE_OUT:
+        left_out = [(p, name) for p in pairs for name in p.spec.held_out if name not in record.spec.held_out]
+        series = _mean([p.scores[f"test/accuracy/{name}"] for p, name in left_out])[: len(record.steps)]
+    else:
+        series = record.scores[f"{rule}/accuracy"]
+    checkpoint = best_checkpoint(series)
+    return Choice(record, checkpoint, series[checkpoint] or 0.0)
+
+
+def choose_run(choices: Sequence[Choice]) -> Choice:
+    """The best of a search, given in order of draws. As in DomainBed, the last draw wins a tie."""
+    return max(reversed(choices), key=lambda choice: choice.score)
+
+
+def _mean(series: Sequence[Series]) -> Series:
+    # A diverged run is shorter than the others, so only the checkpoints that all reached count.
+    columns = zip(*series, strict=False)
+    return [None if None in column else fmean(v for v in column if v is not None) for column in columns]

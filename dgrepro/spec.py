@@ -1,0 +1,136 @@
+"""The run spec: everything that decides a run's result, as one frozen value with a lasting id."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+# Raise this when the loop, a sampler or the scoring changes what a run records.
+LOOP_REVISION = 1
+
+
+class Options(Mapping[str, Any]):
+    """A read-only, hashable mapping of JSON values."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = {k: tuple(v) if isinstance(v, list) else v for k, v in sorted(values.items())}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._values.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A data set, method, protocol or model, with its options and the revision of its code."""
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    revision: int | str = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "options", Options(self.options))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "options": dict(self.options), "revision": self.revision}
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """One training run.
+
+    Attributes:
+        dataset: The builder and its options.
+        held_out: Names of the domains that training never sees.
+        method: The method; its options are the hyperparameters.
+        protocol: ``domainbed`` or ``robustdg``, with the schedule. Its revision is the loop's.
+        model: The network.
+        seed: The source of every random stream.
+        first_stage: Ids of the runs whose winner supplies the partners.
+        probes: Extra measurements. They never change training, so they are no part of the id.
+    """
+
+    dataset: Part
+    held_out: tuple[str, ...]
+    method: Part
+    protocol: Part
+    model: Part
+    seed: int
+    first_stage: tuple[str, ...] = ()
+    probes: tuple[str, ...] = ()
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of the canonical JSON."""
+        training = {name: value for name, value in self.to_json().items() if name != "probes"}
+        text = json.dumps(_canonical(training), sort_keys=True, separators=(",", ":"), allow_nan=False)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        held_out = ", ".join(self.held_out)
+        return f"{self.method.name} on {self.dataset.name} without {held_out}, seed {self.seed} ({self.id})"
+
+    def with_probes(self, *probes: str) -> Self:
+        """The same run, measuring ``probes`` as well."""
+        return replace(self, probes=tuple(sorted({*self.probes, *probes})))
+
+    def to_json(self) -> dict[str, Any]:
+        # A field at its neutral value is left out, so that adding a field changes no existing id.
+        optional = {"first_stage": list(self.first_stage), "probes": list(self.probes)}
+        return {
+            **{name: getattr(self, name).to_json() for name in _PARTS},
+            "held_out": list(self.held_out),
+            "seed": self.seed,
+            **{name: value for name, value in optional.items() if value},
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        fields: dict[str, Any] = {name: Part(**data[name]) for name in _PARTS}
+        fields |= {name: tuple(data.get(name, ())) for name in ("held_out", "first_stage", "probes")}
+        return cls(seed=data["seed"], **fields)
+
+
+_PARTS = ("dataset", "method", "protocol", "model")
+
+
+def _canonical(value: Any) -> Any:
+    """Spell 1.0 as 1, so that the way a number was typed does not change an id."""
+    if isinstance(value, dict):
+        return {name: _canonical(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def domainbed(steps: int, checkpoint_every: int) -> Part:
+    """DomainBed's protocol: Adam, equal batches from each domain, a checkpoint every so many steps."""
+    return Part("domainbed", {"steps": steps, "checkpoint_every": checkpoint_every}, LOOP_REVISION)
+
+
+def robustdg(epochs: int) -> Part:
+    """The protocol of MatchDG's code: SGD with Nesterov momentum, a checkpoint after every epoch."""
+    return Part("robustdg", {"epochs": epochs}, LOOP_REVISION)
+
+
+def checkpoint_steps(protocol: Part) -> list[int]:
+    """Updates done at each of DomainBed's checkpoints. It counts from 0, so the first follows one update."""
+    steps = protocol.options["steps"]
+    return sorted({*range(1, steps + 1, protocol.options["checkpoint_every"]), steps})
+
+
+def checkpoint_count(protocol: Part) -> int:
+    return protocol.options["epochs"] if protocol.name == "robustdg" else len(checkpoint_steps(protocol))

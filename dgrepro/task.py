@@ -1,0 +1,43 @@
+"""What a worker is sent, and what it sends back. Neither refers to the driver's files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dgrepro.record import Record
+from dgrepro.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Task:
+    """A run to carry out.
+
+    Attributes:
+        spec: The run.
+        winner: Id of its first stage's winner.
+        partners: That winner's partner table.
+        data: The fingerprint of the data on which that table was made.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+        slot: Which of the worker's devices to take, counted round and round.
+        precision: ``auto``, ``float32`` or ``bfloat16``.
+        resume: Whether to go on from a saved checkpoint, if there is one.
+    """
+
+    spec: RunSpec
+    winner: str | None = None
+    partners: Mapping[str, NDArray[Any]] | None = None
+    data: str | None = None
+    device: str = "auto"
+    slot: int = 0
+    precision: str = "auto"
+    resume: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run's record and, from a first stage, its partner table."""
+
+    record: Record
+    partners: Mapping[str, NDArray[Any]] | None = None

@@ -1,0 +1,75 @@
+"""Splits of a data set, held on the device and batched by indexing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgrepro.data import Dataset, Domain
+from dgrepro.errors import UsageError, check_name
+from dgrepro.matching.samplers import Rows, in_chunks
+from dgrepro.methods import Batch
+from dgrepro.training.device import upload
+
+
+class Examples:
+    """One split of some domains. It keeps their rows only, so it cannot leak any other domain."""
+
+    def __init__(self, data: Dataset, domains: Sequence[Domain], split: str, device: torch.device) -> None:
+        members = [getattr(domain, split) for domain in domains]
+        rows = np.concatenate(members)
+        self.names = tuple(domain.name for domain in domains)
+        self.device, self.shape = device, tuple(data.x.shape[1:])
+        self.y = data.y[rows]
+        self.domain = np.repeat(np.arange(len(members)), [len(part) for part in members])
+        self.factors = {name: values[rows] for name, values in data.factors.items()}
+        self._x, self._y, self._domain = (upload(a, device) for a in (data.x[rows], self.y, self.domain))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def batches(self, plan: Sequence[Rows], rng: np.random.RandomState | None = None) -> Iterator[Batch]:
+        """The planned batches. With ``rng``, they are augmented if the data set calls for that."""
+        sizes = [len(rows.index) for rows in plan]
+        # One copy to the device serves the whole plan.
+        indices = upload(np.concatenate([rows.index for rows in plan]).astype(np.int64), self.device)
+        weights = upload(np.concatenate([rows.weight for rows in plan]), self.device)
+        for rows, index, weight in zip(plan, indices.split(sizes), weights.split(sizes), strict=True):
+            x = _as_float(self._x.index_select(0, index))
+            yield Batch(x, self._y[index], self._domain[index], weight, rows.anchors, len(self.names))
+
+    def in_order(self, size: int | None = None, rng: np.random.RandomState | None = None) -> Iterator[Batch]:
+        """Every row once, in batches that never mix domains."""
+        # Batches that fit a CPU's cache are scored fastest; a GPU wants few launches.
+        size = size or max(16, (2**16 if self.device.type == "cpu" else 2**24) // int(np.prod(self.shape)))
+        members = [np.flatnonzero(self.domain == d) for d in range(len(self.names))]
+        return self.batches([rows for part in members for rows in in_chunks(part, min(size, 8192))], rng)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """All that training and honest selection may see: two splits of the training domains."""
+
+    train: Examples
+    validation: Examples
+    classes: int
+
+
+def sources_of(data: Dataset, held_out: Sequence[str], device: torch.device) -> Sources:
+    for name in held_out:
+        check_name(name, (domain.name for domain in data.domains), "domain")
+    domains = [domain for domain in data.domains if domain.name not in held_out]
+    if not domains:
+        raise UsageError("Every domain is held out, which leaves nothing to train on.")
+    train, validation = (Examples(data, domains, split, device) for split in ("train", "validation"))
+    return Sources(train, validation, data.classes)
+
+
+def held_out_of(data: Dataset, held_out: Sequence[str], split: str, device: torch.device) -> Examples:
+    return Examples(data, [domain for domain in data.domains if domain.name in held_out], split, device)
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return x / 255 if x.dtype == torch.uint8 else x

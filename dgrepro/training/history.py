@@ -1,0 +1,106 @@
+"""A run's progress so far, and saving it so that a killed run can resume."""
+
+import json
+from dataclasses import dataclass, field
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from dgrepro.methods import Method
+from dgrepro.selection import BALANCED, VALIDATION, best_checkpoint
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class History:
+    """Scores by checkpoint, and the weights of the checkpoints that a validation rule would choose."""
+
+    steps: list[int] = field(default_factory=list)
+    scores: dict[str, list[float | None]] = field(default_factory=dict)
+    losses: list[float | None] = field(default_factory=list)
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    kept: dict[int, Weights] = field(default_factory=dict)
+
+    def add_checkpoint(self, method: Method, scores: dict[str, float]) -> None:
+        last = len(self.steps)
+        self.steps.append(method.step)
+        for series in self.scores.values():
+            series.append(None)
+        self.add_scores(last, scores)
+        chosen = set(self.chosen().values())
+        self.kept = {position: weights for position, weights in self.kept.items() if position in chosen}
+        if last in chosen:
+            self.kept[last] = _copy(method.state_dict())
+
+    def add_scores(self, checkpoint: int, scores: dict[str, float]) -> None:
+        for name, value in scores.items():
+            self.scores.setdefault(name, [None] * len(self.steps))[checkpoint] = stored(value)
+
+    def chosen(self) -> dict[str, int]:
+        """The checkpoint that each validation rule chooses, from the values as they will be stored."""
+        rules = [rule for rule in (VALIDATION, BALANCED) if f"{rule}/accuracy" in self.scores]
+        return {rule: best_checkpoint(self.scores[f"{rule}/accuracy"]) for rule in rules}
+
+
+def stored(value: float) -> float | None:
+    return float(f"{value:.6g}") if isfinite(value) else None
+
+
+def save(path: Path, key: str, history: History, method: Method) -> None:
+    """Replace the resume file in one step. ``key`` names all that must match for it to be used."""
+    groups = {"weights": method.state_dict()} | {f"kept {at}": w for at, w in history.kept.items()}
+    for name, optimizer in method.optimizers.items():
+        groups |= {f"optimizer {name} {i}": state for i, state in optimizer.state_dict()["state"].items()}
+    tensors = {f"{group}/{name}": t for group, values in groups.items() for name, t in _copy(values).items()}
+    plain = {name: value for name, value in vars(history).items() if name != "kept"}
+    partial = path.with_suffix(".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_file(tensors, partial, {"key": key, "history": json.dumps(plain)})
+        partial.replace(path)
+    except (OSError, SafetensorError):
+        partial.unlink(missing_ok=True)  # only a cache: a full disk need not end the run
+
+
+def restore(path: Path, key: str, method: Method) -> History:
+    """Put the saved state into ``method``. Without a usable file, the run starts from the beginning."""
+    groups: dict[str, Weights] = {}
+    try:
+        with safe_open(path, "pt") as file:
+            if file.metadata()["key"] != key:
+                return History()
+            history = History(**json.loads(file.metadata()["history"]))
+            for label in file.keys():  # noqa: SIM118 (not a dict)
+                group, name = label.split("/", 1)
+                groups.setdefault(group, {})[name] = file.get_tensor(label).clone()
+    except (OSError, SafetensorError):
+        return History()
+    method.load_state_dict(groups["weights"])
+    method.step = history.steps[-1]
+    history.kept = _numbered(groups, "kept ")
+    for name, optimizer in method.optimizers.items():
+        optimizer.load_state_dict(
+            {**optimizer.state_dict(), "state": _numbered(groups, f"optimizer {name} ")}
+        )
+    # The fused optimizers need their state laid out in memory like the weights.
+    for optimizer in method.optimizers.values():
+        for weights, state in optimizer.state.items():
+            alike = {n: t for n, t in state.items() if t.ndim and t.shape == weights.shape}
+            state |= {name: weights.detach().clone().copy_(tensor) for name, tensor in alike.items()}
+    return history
+
+
+def _numbered(groups: dict[str, Weights], prefix: str) -> dict[int, Weights]:
+    return {
+        int(name.removeprefix(prefix)): group for name, group in groups.items() if name.startswith(prefix)
+    }
+
+
+def _copy(tensors: dict[str, Any]) -> Weights:
+    return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}

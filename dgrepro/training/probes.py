@@ -1,0 +1,64 @@
+"""Probes: small measurements of a run's selected model, kept in its record for tables and figures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dgrepro.matching.samplers import unweighted
+from dgrepro.methods import Method
+from dgrepro.training.examples import Examples, Sources
+from dgrepro.training.loop import Partners
+from dgrepro.training.scoring import accuracy_by_domain
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A method at the checkpoint that its own validation rule selects, with its data."""
+
+    method: Method
+    sources: Sources
+    test: Examples
+    partners: Partners | None
+
+
+def source_accuracy(fitted: Fitted) -> dict[str, float]:
+    """Accuracy on the training points themselves, which is what Table 1's Source columns hold."""
+    return accuracy_by_domain(fitted.method, fitted.sources.train)
+
+
+def partner_statistics(fitted: Fitted) -> dict[str, float]:
+    """How often a partner shares each known factor with its anchor, and the share of rows ever used."""
+    assert fitted.partners is not None
+    partners, factors = fitted.partners["train"], fitted.sources.train.factors
+    shares = {f"same {name}": np.mean(values[partners] == values) for name, values in factors.items()}
+    shares["used"] = len(np.unique(partners)) / len(partners)
+    return {name: round(float(share), 6) for name, share in shares.items()}
+
+
+def pairs(fitted: Fitted) -> dict[str, Any]:
+    """The first ten training images and their partners, as [anchor or partner, pair, ...]."""
+    assert fitted.partners is not None
+    index = np.stack([np.arange(10), fitted.partners["train"][:10]])
+    (batch,) = fitted.sources.train.batches([unweighted(index)])
+    images = (255 * batch.x).round().int()
+    return {"images": images.unflatten(0, index.shape).tolist(), "y": batch.y.view(index.shape).tolist()}
+
+
+@torch.no_grad()
+def boundary(fitted: Fitted) -> list[list[float]]:
+    """For two features: P(class 1) on a grid over [-1, 1] squared, as [second feature, first feature]."""
+    axis = torch.linspace(-1, 1, 81, device=fitted.test.device)
+    logits = fitted.method.eval()(torch.cartesian_prod(axis, axis).flip(1))
+    return logits.softmax(1)[:, 1].view(len(axis), -1).double().round(decimals=2).tolist()
+
+
+# The run itself serves one more, `test-curve`, by scoring the held-out domains at every checkpoint.
+PROBES: dict[str, Callable[[Fitted], Any]] = {
+    "source-accuracy": source_accuracy,
+    "partners": partner_statistics,
+    "pairs": pairs,
+    "boundary": boundary,
+}

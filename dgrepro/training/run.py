@@ -1,0 +1,165 @@
+"""One run, from its spec to its record. Only this file touches the held-out domains."""
+
+import json
+import os
+import threading
+import time
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from dgrepro import data as datasets
+from dgrepro.data import Dataset
+from dgrepro.data.base import fingerprint
+from dgrepro.errors import UsageError, check_name
+from dgrepro.methods.extractor import Extractor
+from dgrepro.paths import data_root, home
+from dgrepro.record import Record
+from dgrepro.selection import BALANCED, VALIDATION
+from dgrepro.spec import Part, checkpoint_count
+from dgrepro.streams import seed_hash
+from dgrepro.task import Outcome, Task
+from dgrepro.training import device as devices
+from dgrepro.training.examples import Examples, held_out_of, sources_of
+from dgrepro.training.history import History, restore, save, stored
+from dgrepro.training.loop import Trainer
+from dgrepro.training.probes import PROBES, Fitted
+from dgrepro.training.provenance import environment
+from dgrepro.training.scoring import accuracy_by_domain
+
+FIRST_LOSSES = 5
+TEST_CURVE = "test-curve"
+
+# torch's generator belongs to the process, so a threaded Dask worker must take its runs in turn.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def execute(task: Task, data: Dataset | None = None) -> Outcome:
+    """Train and score a run, on ``data`` if given and otherwise on what its spec names."""
+    for name in task.spec.probes:
+        check_name(name, [*PROBES, TEST_CURVE], "probe")
+    with _ONE_AT_A_TIME:
+        return _Run(task, data).finish()
+
+
+def first_losses(task: Task) -> list[float | None]:
+    """The losses that a record of this run would begin with."""
+    with _ONE_AT_A_TIME:
+        trainer = _Run(task, None).trainer
+        losses: list[float] = []
+        for segment in range(checkpoint_count(task.spec.protocol)):
+            if len(losses) < FIRST_LOSSES:
+                losses += trainer.advance(segment, FIRST_LOSSES - len(losses)).tolist()
+        return [stored(loss) for loss in losses]
+
+
+class _Run:
+    def __init__(self, task: Task, data: Dataset | None) -> None:
+        self.task, self.spec = task, task.spec
+        self.clock = time.perf_counter(), time.process_time()
+        choices = devices.find_devices(task.device)
+        self.device = torch.device(choices[task.slot % len(choices)])
+        devices.prepare(self.device)
+        self.data = data or _build(self.spec.dataset, self.spec.seed, str(data_root()))
+        if task.data not in (None, self.data.fingerprint):
+            raise UsageError("Its first stage was trained on another copy of the data. Run it with --fresh.")
+        sources = sources_of(self.data, self.spec.held_out, self.device)
+        self.precision = task.precision
+        if self.precision == "auto":
+            self.precision = devices.fastest_precision(self.spec.model, sources.train.shape, self.device)
+        self.trainer = Trainer(self.spec, sources, task.partners, self.precision)
+        self.method = self.trainer.method
+        # A first stage predicts domains, so it has no test score.
+        self.first_stage = isinstance(self.method, Extractor)
+        self.test = held_out_of(self.data, self.spec.held_out, "test", self.device)
+        self.provenance = environment(self.device) | {
+            "precision": self.precision,
+            "data": self.data.fingerprint,
+        }
+        if self.data.altered:
+            self.provenance["altered"] = self.data.altered
+        if task.partners is not None:
+            self.provenance["partners"] = fingerprint(*(task.partners[s] for s in sorted(task.partners)))
+        self.resume_file = home() / "cache" / "resume" / f"{self.spec.id}.safetensors"
+
+    def finish(self) -> Outcome:
+        history, diverged = self._train()
+        if not self.first_stage:
+            self._test(history)
+        chosen = history.chosen()
+        self.method.load_state_dict(history.kept[chosen.get(BALANCED, chosen[VALIDATION])])
+        # A first stage that never had finite weights has no partners to give.
+        usable = self.first_stage and all(p.isfinite().all() for p in self.method.parameters())
+        matched = self.trainer.match() if usable else None
+        fitted = Fitted(self.method, self.trainer.sources, self.test, matched or self.task.partners)
+        wanted = [name for name in self.spec.probes if name in PROBES and (usable or not self.first_stage)]
+        probes = {}
+        for name in wanted:
+            self._reseed()
+            probes[name] = PROBES[name](fitted)
+        self._count_time(history)
+        provenance = self.provenance | {n: round(getattr(history, n), 2) for n in ("seconds", "cpu_seconds")}
+        fields = history.steps, history.scores, history.losses, provenance, diverged, self.task.winner, probes
+        self.resume_file.unlink(missing_ok=True)
+        return Outcome(Record(self.spec, *fields), matched)
+
+    def _train(self) -> tuple[History, bool]:
+        # The commit is left out: a checkpoint outlives an edit that raises no revision.
+        key = json.dumps([self.spec.probes, {k: v for k, v in self.provenance.items() if k != "commit"}])
+        history = restore(self.resume_file, key, self.method) if self.task.resume else History()
+        if history.steps:
+            self.provenance["resumed_at"] = history.steps[-1]
+        # MatchDG's code reports its oracle beside every result, so its protocol always needs the curve.
+        curve = TEST_CURVE in self.spec.probes or self.spec.protocol.name == "robustdg"
+        interval, saved = float(os.environ.get("DGREPRO_SAVE_SECONDS", 120)), time.monotonic()
+        for segment in range(len(history.steps), checkpoint_count(self.spec.protocol)):
+            losses = self.trainer.advance(segment)
+            history.losses += [stored(loss) for loss in losses[: FIRST_LOSSES - len(history.losses)].tolist()]
+            scores = self.trainer.validate(segment)
+            history.add_checkpoint(self.method, scores)
+            if curve and not self.first_stage:
+                history.add_scores(segment, self._scores(self.test, "test"))
+            if not np.isfinite([*losses, *scores.values()]).all():
+                return history, True
+            if time.monotonic() - saved >= interval:
+                self._count_time(history)
+                save(self.resume_file, key, history, self.method)
+                saved = time.monotonic()
+        return history, False
+
+    def _test(self, history: History) -> None:
+        """Score the held-out domains at the last checkpoint, for its oracle, and at the selected ones."""
+        last = len(history.steps) - 1
+        validation = held_out_of(self.data, self.spec.held_out, "validation", self.device)
+        history.add_scores(last, self._scores(validation, "test-validation"))
+        for checkpoint in dict.fromkeys([last, *history.kept]):
+            scored = history.scores.get(f"test/accuracy/{self.spec.held_out[0]}")
+            if scored is None or scored[checkpoint] is None:
+                if checkpoint != last:
+                    self.method.load_state_dict(history.kept[checkpoint])
+                history.add_scores(checkpoint, self._scores(self.test, "test"))
+
+    def _scores(self, examples: Examples, split: str) -> dict[str, float]:
+        self._reseed()
+        return {
+            f"{split}/accuracy/{name}": v for name, v in accuracy_by_domain(self.method, examples).items()
+        }
+
+    def _reseed(self) -> None:
+        """MTL's predictions are random; they must not depend on what was scored before."""
+        seed = seed_hash(self.spec.seed, "scoring")
+        torch.manual_seed(seed)
+        self.method.rng = np.random.RandomState(seed)
+
+    def _count_time(self, history: History) -> None:
+        now = time.perf_counter(), time.process_time()
+        history.seconds += now[0] - self.clock[0]
+        history.cpu_seconds += now[1] - self.clock[1]
+        self.clock = now
+
+
+@lru_cache(maxsize=1)
+def _build(dataset: Part, seed: int, root: str) -> Dataset:
+    """A sweep runs one seed at a time, so a worker's next run mostly wants the same data from ``root``."""
+    return datasets.build(dataset, seed)
