@@ -61,7 +61,7 @@ def run(
     pool: Workers = LocalWorkers(workers, device) if scheduler is None else DaskWorkers(scheduler, workers)
     folder = store._own.folder
     try:
-        pool.check(sources_of(todo), device)
+        pool.check(needed_sources(todo), device)
         folder.mkdir(parents=True, exist_ok=True)
     except BaseException as error:
         pool.close()
@@ -106,6 +106,6 @@ def missing(planned: list[RunSpec], store: Store, fresh: bool) -> list[RunSpec]:
     return [spec for spec in planned if fresh or store.find(spec) is None]
 
 
-def sources_of(specs: list[RunSpec]) -> list[str]:
+def needed_sources(specs: list[RunSpec]) -> list[str]:
     """The downloads that these runs need."""
     return sorted({source for spec in specs if (source := source_of(spec.dataset))})

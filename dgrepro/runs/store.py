@@ -26,6 +26,7 @@ class Shelf:
     def __init__(self, folder: Path, pattern: str) -> None:
         self.folder, self._pattern = folder, pattern
         self.records: dict[str, list[Record]] = {}
+        self.tried: set[tuple[str, str, tuple[str, ...]]] = set()
         self._read: dict[Path, tuple[int, int]] = {}  # bytes and lines taken from each file so far
 
     def refresh(self) -> None:
@@ -66,6 +67,7 @@ class Shelf:
             print(f"Passing over {place}: it is cut short or damaged, and can be deleted.", file=sys.stderr)
         else:
             self.records.setdefault(record.spec.id, []).insert(0, record)
+            self.tried.add((record.spec.dataset.name, record.spec.method.name, record.spec.held_out))
 
 
 class Store:
@@ -89,6 +91,10 @@ class Store:
         """The newest record of ``spec`` that has all its probes, if there is one."""
         return next(filter(None, (shelf.find(spec) for shelf in self._shelves)), None)
 
+    def _has_any(self, dataset: str, method: str, held_out: tuple[str, ...]) -> bool:
+        """Lets a table pass over an empty cell without working out its runs' ids."""
+        return any((dataset, method, held_out) in shelf.tried for shelf in self._shelves)
+
     def _partners(self, record: Record) -> dict[str, Array] | None:
         """The table that was made together with ``record``."""
         shelf = next(s for s in self._shelves if any(r is record for r in s.records.get(record.spec.id, ())))
@@ -110,7 +116,7 @@ class Store:
             with self._lock():
                 if outcome.partners is not None:
                     write_partners(self._own.partners_file(outcome.record.spec.id), outcome.partners)
-                _append(folder / RECORDS, outcome.record.to_line())
+                append_line(folder / RECORDS, outcome.record.to_line())
                 self._own.refresh()
         except OSError as error:
             raise unwritable(folder, error) from error
@@ -142,7 +148,7 @@ def write_partners(path: Path, partners: Mapping[str, Array]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _append(path: Path, line: str) -> None:
+def append_line(path: Path, line: str) -> None:
     with path.open("a+b", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 1, 0))

@@ -25,12 +25,16 @@ def environment(device: torch.device) -> dict[str, Any]:
 
 @cache
 def _commit() -> str | None:
-    """The checkout's commit, marked if its files were changed; ``None`` for an installed package."""
+    """The checkout's commit, marked if the library was changed; ``None`` for an installed package."""
     root = Path(dgrepro.__file__).parents[1]
     if not (root / ".git").exists():
         return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=root, text=True, stderr=subprocess.DEVNULL)
+
     try:
-        return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.strip()
+        changed = git("--no-optional-locks", "status", "--porcelain", "--", "dgrepro", ":!dgrepro/records")
+        return git("rev-parse", "--short=12", "HEAD").strip() + ("-dirty" if changed else "")
     except (OSError, subprocess.CalledProcessError):
         return None

@@ -1,0 +1,3 @@
+from dgrepro.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""The papers' printed numbers, as printed, slips included. They were read from text copies, not the PDFs."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+# Each paper's sources: the file, and its name in tables. Verdicts are against the first.
+SOURCES = {
+    "drm": {"drm": "DRM paper"},
+    "matchdg": {"matchdg-report": "MatchDG report", "matchdg-icml": "ICML paper"},
+}
+CAVEATS = {
+    "ICML paper": "The ICML paper's figures come from a second-hand extract, not checked against its PDF."
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One printed number.
+
+    Attributes:
+        source: Who printed it.
+        table: The paper's table, or for MatchDG the report's.
+        spread: What follows the mean, if anything.
+        spread_kind: ``population-sd``, or ``population-se`` for that divided by the root of ``runs``.
+        quoted_from: Whose result it is, if the source did not run it.
+    """
+
+    source: str
+    table: str
+    dataset: str
+    method: str
+    setting: str
+    metric: str
+    mean: float
+    spread: float | None
+    spread_kind: str
+    runs: int
+    quoted_from: str
+
+
+def printed(paper: str, table: str, dataset: str, method: str, setting: str) -> tuple[Figure, ...]:
+    """What each of the paper's sources gives for a cell."""
+    return _index(paper).get((table, dataset, method, setting), ())
+
+
+@cache
+def figures(paper: str) -> tuple[Figure, ...]:
+    found = []
+    for name, source in SOURCES.get(paper, {}).items():
+        with (Path(__file__).parent / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file):
+                spread = float(row["spread"]) if row["spread"] else None
+                numbers = {"mean": float(row["mean"]), "spread": spread, "runs": int(row["runs"])}
+                found.append(Figure(source, **{**row, **numbers}))
+    return tuple(found)
+
+
+@cache
+def _index(paper: str) -> dict[tuple[str, ...], tuple[Figure, ...]]:
+    index: dict[tuple[str, ...], tuple[Figure, ...]] = {}
+    for figure in figures(paper):
+        key = figure.table, figure.dataset, figure.method, figure.setting
+        index[key] = (*index.get(key, ()), figure)
+    return index

@@ -1,0 +1,57 @@
+"""Everything that can be run, and every table that the report has."""
+
+import textwrap
+from typing import Any
+
+from dgrepro.data import DATASETS
+from dgrepro.errors import UsageError, check_name
+from dgrepro.experiments import EXPERIMENTS, SCALES
+from dgrepro.experiments.methods import METHODS, method_names
+from dgrepro.report.table import Table, table
+from dgrepro.runs.store import Store
+from dgrepro.runs.study import Study
+from dgrepro.selection import RULES
+
+
+def catalogue() -> str:
+    def section(heading: str, entries: dict[str, str]) -> str:
+        lines = [f"  {name:<22}{text}" for name, text in entries.items()]
+        return "\n".join([heading, *(textwrap.fill(line, 110, subsequent_indent=" " * 24) for line in lines)])
+
+    experiments = {
+        e.name: e.title + (f", Table {e.table}" if e.table else "") + f" ({', '.join(e.scales)})"
+        for e in EXPERIMENTS.values()
+    }
+    datasets = {
+        card.name: ", ".join(card.domains) + (f"; dgrepro data get {card.source}" if card.source else "")
+        for card in DATASETS.values()
+    }
+    methods = {protocol: ", ".join(cards) for protocol, cards in METHODS.items()}
+    return "\n\n".join(
+        [
+            section("Experiments, with their scales", experiments),
+            section("Data sets, with their domains", datasets),
+            section("Methods, by protocol (DRM also composes with its baselines, as in drm+irm)", methods),
+            section("Selection rules", RULES),
+        ]
+    )
+
+
+def all_tables(
+    scale: str | None = None, methods: str | None = None, held_out: str | None = None, **choices: Any
+) -> list[Table]:
+    """The report's tables at ``scale``, or at every scale but smoke, each with those methods that it knows."""
+    if held_out is not None:
+        raise UsageError("Domains differ between experiments. Name an experiment to use --held-out.")
+    known = dict.fromkeys(name for protocol in METHODS for name in method_names(protocol))
+    wanted = [check_name(name.strip(), known, "method") for name in methods.split(",")] if methods else None
+    store, tables = Store(), []
+    for experiment in EXPERIMENTS.values():
+        if experiment.name.startswith("demo/"):
+            continue
+        for one in dict.fromkeys(experiment.scale(s) for s in ([scale] if scale else SCALES[1:])):
+            protocol = experiment.scales[one].protocol.name
+            rows = wanted and [name for name in wanted if name in method_names(protocol)]
+            if rows != []:
+                tables.append(table(Study(experiment.name, scale=one, methods=rows, **choices), store))
+    return tables

@@ -1,0 +1,180 @@
+"""A cell of a table: one method in one setting, worked out from records and judged against the paper."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from dgrepro import stats
+from dgrepro.experiments import Setting
+from dgrepro.experiments.search import MethodCard
+from dgrepro.published import Figure, printed
+from dgrepro.record import Record
+from dgrepro.runs.plan import Trial, draws_of, most_draws, seeds_of, trials, why_not
+from dgrepro.runs.store import Store
+from dgrepro.runs.study import Study, declaration, own_rule, rule_of, setup_of
+from dgrepro.selection import Choice, choose_checkpoint, choose_run
+from dgrepro.spec import RunSpec
+
+AVERAGE = "average"
+NOT_RUN, REDUCED = "not run", "reduced"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method in one setting.
+
+    Attributes:
+        method: The method's name.
+        label: Its name in print.
+        setting: The held-out domain or split, as the paper names it, or ``average``.
+        selection: The selection rule.
+        values: Accuracy in percent, by seed.
+        draws: Hyperparameter draws behind each seed.
+        published: What the sources print. The verdict is against the first.
+        whole: Whether the runs follow the whole published protocol.
+        notes: What a reader must know of this result, or why there is none.
+        chosen: The selected checkpoint of the selected run, by seed.
+        records: Every record that the result rests on, first stages included.
+    """
+
+    method: str
+    label: str
+    setting: str
+    selection: str
+    values: Mapping[int, float]
+    draws: int
+    published: tuple[Figure, ...]
+    whole: bool
+    notes: tuple[str, ...]
+    chosen: Mapping[int, Choice]
+    records: tuple[Record, ...]
+
+    @property
+    def estimate(self) -> stats.Estimate | None:
+        """The mean over seeds with its 95% interval, if there is any result."""
+        return stats.estimate(list(self.values.values())) if self.values else None
+
+    @property
+    def verdict(self) -> str:
+        """``reproduced``, ``consistent``, ``differs``, ``inconclusive``, ``reduced`` or ``not run``."""
+        return self.verdict_on(self.published[0] if self.published else None)
+
+    def verdict_on(self, figure: Figure | None) -> str:
+        """The verdict against one of the published figures."""
+        if not self.values:
+            return NOT_RUN
+        if figure is None or not self.whole or len(self.values) < stats.FEWEST_SEEDS:
+            return REDUCED
+        error = (
+            stats.published_error(figure.spread, figure.spread_kind, figure.runs) if figure.spread else 0.0
+        )
+        return stats.verdict(stats.welch(list(self.values.values()), figure.mean, error, figure.runs))
+
+
+def cell(study: Study, card: MethodCard, setting: Setting, store: Store) -> Cell:
+    rule = rule_of(study, card)
+    reason = why_not(study, card)
+    size, searches = (0, {}) if reason else _recorded(study, card, setting.held_out, store)
+    chosen = {seed: _choose(search, rule, store) for seed, search in searches.items()}
+    specs = [s for search in searches.values() for t in search for s in (*t.first_stage, t.run, *t.pairs)]
+    records = tuple({spec.id: _find(store, spec) for spec in specs}.values())
+    values = {seed: 100 * _accuracy(choice, card, setting) for seed, choice in chosen.items()}
+    notes = _notes(card, records) if values else (reason or f"no record yet; to fill it: {command(study)}",)
+    whole = (
+        study.scale == "paper"
+        and size == most_draws(replace(study, draws=None), card)
+        and min(size, draws_of(study, card)) == setup_of(study).draws_of(card.name)
+        and not any("altered" in record.provenance for record in records)
+    )
+    draws, figures = min(size, draws_of(study, card)), _published(study, card, setting.name)
+    return Cell(
+        card.name, card.label, setting.name, rule, values, draws, figures, whole, notes, chosen, records
+    )
+
+
+def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
+    """The mean over settings, taken within each seed that has them all."""
+    seeds = [seed for seed in cells[0].values if all(seed in c.values for c in cells)]
+    records = tuple(record for c in cells for record in c.records if record.spec.seed in seeds)
+    return replace(
+        cells[0],
+        setting=AVERAGE,
+        values={seed: fmean(c.values[seed] for c in cells) for seed in seeds},
+        draws=min(c.draws for c in cells),
+        published=_published(study, card, AVERAGE),
+        whole=all(c.whole for c in cells),
+        notes=_notes(card, records) if seeds else min(cells, key=lambda c: len(c.values)).notes,
+        chosen={},
+        records=records,
+    )
+
+
+def command(study: Study) -> str:
+    """The command that trains a study."""
+    flags = [f"--scale {study.scale}"]
+    for name in ("methods", "held_out", "seeds", "draws", "selection"):
+        if value := getattr(study, name):
+            text = ",".join(value) if isinstance(value, tuple) else str(value)
+            flags.append(f"--{name.replace('_', '-')} {text}")
+    return " ".join(["dgrepro run", study.experiment, *flags])
+
+
+def _recorded(
+    study: Study, card: MethodCard, held_out: tuple[str, ...], store: Store
+) -> tuple[int, dict[int, list[Trial]]]:
+    """The largest search that some seed has finished, and every seed that has finished it."""
+    trained = setup_of(study).dataset.name, card.trains_as or card.name, held_out
+    for size in range(most_draws(study, card) if store._has_any(*trained) else 0, 0, -1):
+        searches = {
+            seed: list(trials(study, card, held_out, seed, size))
+            for seed in seeds_of(study)
+            if all(_finished(trial, store) for trial in trials(study, card, held_out, seed, size))
+        }
+        if searches:
+            return size, searches
+    return 0, {}
+
+
+def _finished(trial: Trial, store: Store) -> bool:
+    return all(store.find(spec) for spec in (trial.run, *trial.pairs, *trial.first_stage))
+
+
+def _find(store: Store, spec: RunSpec) -> Record:
+    record = store.find(spec)
+    assert record is not None
+    return record
+
+
+def _choose(search: Sequence[Trial], rule: str, store: Store) -> Choice:
+    return choose_run(
+        [choose_checkpoint(_find(store, t.run), rule, [_find(store, p) for p in t.pairs]) for t in search]
+    )
+
+
+def _accuracy(choice: Choice, card: MethodCard, setting: Setting) -> float:
+    if setting.probe:
+        return choice.record.probes[setting.probe][setting.name]
+    if card.probe:
+        return fmean(choice.record.probes[card.probe][name] for name in setting.held_out)
+    return choice.test_accuracy
+
+
+def _published(study: Study, card: MethodCard, setting: str) -> tuple[Figure, ...]:
+    """Nothing under another selection rule, since the papers' figures would not be comparable."""
+    experiment, dataset = declaration(study), setup_of(study).dataset.name
+    if rule_of(study, card) != own_rule(card):
+        return ()
+    figures = printed(experiment.paper, experiment.table, dataset, card.name, setting)
+    if setting == AVERAGE and experiment.paper == "drm":
+        # Only the summary tables give an average's spread, and some methods appear nowhere else.
+        summary = [f for table in "21" for f in printed("drm", table, dataset, card.name, setting)]
+        return tuple([f for f in summary if not figures or f.mean == figures[0].mean][:1]) or figures
+    return figures
+
+
+def _notes(card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:
+    diverged = sum(record.diverged for record in records)
+    altered = sorted({record.provenance.get("altered", "") for record in records})
+    notes = [card.note, f"{diverged} of {len(records)} runs diverged" if diverged else ""]
+    notes += [f"not the official data: {text}" for text in altered if text]
+    return tuple(note for note in notes if note)

@@ -1,0 +1,154 @@
+"""Tables as text, CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+
+from dgrepro.errors import check_name
+from dgrepro.report.cells import NOT_RUN, REDUCED, Cell
+from dgrepro.report.table import Table, caption, title
+from dgrepro.runs.study import declaration, setup_of
+
+FORMATS = ("text", "csv", "markdown", "latex")
+COLUMNS = (
+    *("experiment", "paper", "table", "dataset", "method", "variant", "setting", "metric", "selection"),
+    *("scale", "seeds", "draws", "mean", "low", "high", "published", "source", "verdict", "note"),
+)
+
+
+def render(tables: Sequence[Table], format: str) -> str:
+    if check_name(format, FORMATS, "format") == "csv":
+        return as_csv([csv_row(table, cell) for table in tables for cell in table.cells])
+    style = {"text": _text, "markdown": _markdown, "latex": _latex}[format]
+    return "\n\n".join(style(table) for table in tables)
+
+
+def as_csv(rows: Sequence[dict[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().removesuffix("\n")
+
+
+def csv_row(table: Table, cell: Cell) -> dict[str, object]:
+    experiment, setup = declaration(table.study), setup_of(table.study)
+    row: dict[str, object] = {
+        "experiment": experiment.name,
+        "paper": experiment.paper,
+        "table": experiment.table,
+        "dataset": setup.dataset.name,
+        "method": cell.method,
+        "setting": cell.setting,
+        "metric": "accuracy",
+        "selection": cell.selection,
+        "scale": table.study.scale,
+        "seeds": len(cell.values),
+        "draws": cell.draws,
+        "verdict": cell.verdict,
+    }
+    notes = list(cell.notes)
+    if cell.estimate:
+        row |= {name: f"{value:.2f}" for name, value in vars(cell.estimate).items() if value is not None}
+        notes += filter(None, [setup.note])
+    if cell.published:
+        first, *others = cell.published
+        quoted = f", quoting {first.quoted_from}" if first.quoted_from else ""
+        row |= {"published": first.mean, "source": f"{first.source}, Table {first.table}{quoted}"}
+        notes += [f"{other.source} (second-hand): {other.mean}" for other in others]
+    return row | {"note": "; ".join(notes)}
+
+
+def search_size(cells: Sequence[Cell]) -> str:
+    """Seeds × draws behind a row, as a range where its cells differ."""
+    filled = [cell for cell in cells if cell.values]
+    counts = ([len(cell.values) for cell in filled], [cell.draws for cell in filled])
+    return " × ".join("–".join(map(str, sorted({min(c), max(c)}))) for c in counts) if filled else ""
+
+
+def _grid(table: Table) -> list[list[str]]:
+    rows = [["method", *table.settings, "seeds × draws"]]
+    for method in table.methods:
+        cells = [table.cell(method, setting) for setting in table.settings]
+        rows.append([cells[0].label, *map(_entry, cells), search_size(cells)])
+    return rows
+
+
+def _entry(cell: Cell) -> str:
+    parts = [NOT_RUN if cell.estimate is None else f"{cell.estimate:.1f}"]
+    if cell.published:
+        parts.append(f"[{', '.join(f'{figure.mean:.1f}' for figure in cell.published)}]")
+    return " ".join([*parts, *([] if cell.verdict in (NOT_RUN, REDUCED) else [cell.verdict])])
+
+
+def _remarks(table: Table) -> list[str]:
+    first, *rest = caption(table)
+    sources = list(dict.fromkeys(figure.source for cell in table.cells for figure in cell.published))
+    return [first, *([f"In brackets: the {', then the '.join(sources)}."] if sources else []), *rest]
+
+
+def _text(table: Table) -> str:
+    rows = _grid(table)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    lines = ["  ".join(text.ljust(w) for text, w in zip(row, widths, strict=True)).rstrip() for row in rows]
+    # A command stays on one line, so that it can be copied.
+    remarks = [
+        line if "dgrepro " in line else textwrap.fill(line, 100, subsequent_indent="  ")
+        for line in _remarks(table)
+    ]
+    return "\n".join([f"{table.study.experiment}: {title(table)}", "", *lines, "", *remarks])
+
+
+def _markdown(table: Table) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", text)
+
+    rows = [[escape(text) for text in row] for row in _grid(table)]
+    rows.insert(1, ["---"] * len(rows[0]))
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join(
+        [f"**{escape(title(table))}**", "", *lines, "", *(f"- {escape(r)}" for r in _remarks(table))]
+    )
+
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "×": r"$\times$"}
+)
+
+
+def _latex(table: Table) -> str:
+    def escape(text: str) -> str:
+        return text.translate(_LATEX).replace("--", "-{}-").replace("–", "--")
+
+    grid = _grid(table)
+    head, *body = [" & ".join(map(escape, row)) + r" \\" for row in grid]
+    remarks = " ".join(line.removesuffix(".") + "." for line in [title(table), *_remarks(table)])
+    opening = [r"\begin{table}", r"\centering", rf"\caption{{{escape(remarks)}}}"]
+    tabular = [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\toprule", head, r"\midrule", *body]
+    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+
+
+def chosen_hparams(tables: Sequence[Table]) -> str:
+    """One JSON line for each seed of each cell: the selected run, its checkpoint and its hyperparameters."""
+    lines = []
+    for table in tables:
+        for cell in table.cells:
+            for seed, choice in cell.chosen.items():
+                where = {"experiment": table.study.experiment, "scale": table.study.scale}
+                which = {
+                    "method": cell.method,
+                    "setting": cell.setting,
+                    "selection": cell.selection,
+                    "seed": seed,
+                }
+                run = {"run": choice.record.spec.id, "step": choice.record.steps[choice.checkpoint]}
+                lines.append(
+                    json.dumps(where | which | run | {"hparams": dict(choice.record.spec.method.options)})
+                )
+    return "\n".join(lines)

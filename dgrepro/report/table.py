@@ -1,0 +1,147 @@
+"""A study's table: a pure function of records."""
+
+from dataclasses import dataclass, replace
+
+from dgrepro.errors import check_name
+from dgrepro.published import CAVEATS
+from dgrepro.report.cells import AVERAGE, Cell, average, cell
+from dgrepro.runs.store import Store
+from dgrepro.runs.study import Study, cards_of, declaration, own_rule, rule_of, settings_of, setup_of
+from dgrepro.selection import RULES
+from dgrepro.stats import Estimate, estimate
+
+
+@dataclass(frozen=True)
+class Table:
+    """Our results beside the published ones. Print it, or leave it last in a notebook cell.
+
+    Attributes:
+        study: What it shows.
+        cells: Row by row.
+    """
+
+    study: Study
+    cells: tuple[Cell, ...]
+
+    def cell(self, method: str, setting: str) -> Cell:
+        """The cell of a method and a column."""
+        check_name(method, self.methods, "method of this table")
+        check_name(setting, self.settings, "setting of this table")
+        return next(c for c in self.cells if (c.method, c.setting) == (method, setting))
+
+    def gap(self, method: str, baseline: str, setting: str) -> Estimate | None:
+        """``method`` minus ``baseline`` in points, paired over the seeds that both have, if any."""
+        ours, base = (self.cell(name, setting).values for name in (method, baseline))
+        gaps = [value - base[seed] for seed, value in ours.items() if seed in base]
+        return estimate(gaps) if gaps else None
+
+    def render(self, format: str = "text") -> str:
+        """The table as ``text``, ``csv``, ``markdown`` or ``latex``."""
+        from dgrepro.report.formats import render
+
+        return render([self], format)
+
+    @property
+    def methods(self) -> list[str]:
+        """Its rows."""
+        return list(dict.fromkeys(c.method for c in self.cells))
+
+    @property
+    def settings(self) -> list[str]:
+        """Its columns."""
+        return list(dict.fromkeys(c.setting for c in self.cells))
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+def table(study: Study, store: Store | None = None) -> Table:
+    """Work out a study's table from the records at hand. It trains nothing."""
+    store, experiment = store or Store(), declaration(study)
+    cells = []
+    for card in cards_of(study):
+        # A probe is read at the checkpoint that the method's own rule selects, and no other.
+        settings = [s for s in settings_of(study) if not s.probe or rule_of(study, card) == own_rule(card)]
+        row = [cell(study, card, setting, store) for setting in settings]
+        whole_row = experiment.average and len(settings) == len(experiment.settings)
+        cells += [*row, average(study, card, row)] if whole_row else row
+    copies = sorted({record.provenance["data"] for c in cells for record in c.records})
+    if len(copies) > 1:
+        mixed = f"its records come from different copies of the data or weights ({', '.join(copies)})"
+        cells = [replace(c, whole=False, notes=(*c.notes, mixed)) if c.values else c for c in cells]
+    return Table(study, tuple(cells))
+
+
+def title(table: Table) -> str:
+    experiment = declaration(table.study)
+    paper = {"drm": "the DRM paper", "matchdg": "the MatchDG report"}.get(experiment.paper)
+    origin = f" (Table {experiment.table} of {paper})" if paper else ""
+    return f"{experiment.title}{origin}, {table.study.scale} scale"
+
+
+def caption(table: Table) -> list[str]:
+    """The sentences that say what the numbers are, and all that qualifies them."""
+    lines = ["Accuracy in percent: the mean over seeds ± its 95% Student t interval."]
+    rules = {rule: [c for c in table.cells if c.selection == rule] for rule in RULES}
+    for rule, cells in rules.items():
+        if cells:
+            lines.append(f"Selection{_who(table, cells, ' for {}')}: {RULES[rule]}.")
+    if table.study.scale == "smoke":
+        lines.append("Smoke scale only shows that the code runs. These numbers are not findings.")
+    elif changes := reductions(table.study):
+        lines.append(f"Reduced from the published protocol, and so not judged: {'; '.join(changes)}.")
+    elif any(c.values and not c.whole and c.published for c in table.cells):
+        lines.append("Cells short of the published search, or on other data, are shown and not judged.")
+    lines += filter(None, [setup_of(table.study).note])
+    for note in dict.fromkeys(note for c in table.cells for note in c.notes):
+        who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
+        lines.append(f"{who}{note}" if who else note[0].upper() + note[1:])
+    for origin in dict.fromkeys(f.quoted_from for c in table.cells for f in c.published if f.quoted_from):
+        cells = [c for c in table.cells if any(f.quoted_from == origin for f in c.published)]
+        lines.append(f"The paper took its figures{_who(table, cells, ' for {}', True)} from {origin}.")
+    sources = dict.fromkeys(f.source for c in table.cells for f in c.published)
+    return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
+
+
+def reductions(study: Study) -> list[str]:
+    """What the study's scale changes from the published protocol, read off the declarations."""
+    ours, theirs = setup_of(study), declaration(study).scales.get("paper")
+    if theirs is None or ours is theirs:
+        return []
+    changes = []
+    for kind in ("dataset", "model", "protocol"):
+        a, b = getattr(ours, kind), getattr(theirs, kind)
+        if a.name != b.name:
+            changes.append(f"{kind} {a.name} instead of {b.name}")
+        for name, value in a.options.items():
+            if b.options.get(name) != value and (a.name == b.name or isinstance(value, str)):
+                instead = f" instead of {b.options[name]}" if name in b.options else ""
+                changes.append(f"{_WORDS.get(name, name.replace('_', ' '))} {value}{instead}")
+    for name, hyper in ours.space.items():
+        if name in theirs.space and hyper.draw is None and theirs.space[name].draw is not None:
+            changes.append(f"{_WORDS.get(name, name)} fixed at {hyper.default}")
+    published = sorted({theirs.draws_of(card.name) for card in cards_of(study)})
+    if published != [study.draws or ours.draws]:
+        changes.append(f"draws {study.draws or ours.draws} instead of {' or '.join(map(str, published))}")
+    return changes
+
+
+_WORDS = {
+    "size": "image side",
+    "width": "network width",
+    "checkpoint_every": "steps between checkpoints",
+    "batch_size": "batch from each domain",
+}
+
+
+def _who(table: Table, cells: list[Cell], template: str, by_row: bool = False) -> str:
+    """Names the rows, or single cells, that a remark is about; nothing if it is about all."""
+    if len(cells) == len(table.cells):
+        return ""
+    names = []
+    for method in dict.fromkeys(c.method for c in cells):
+        row = [c for c in cells if c.method == method]
+        settings = [c.setting for c in row if c.setting != AVERAGE]
+        whole = by_row or len(settings) in (0, len([s for s in table.settings if s != AVERAGE]))
+        names.append(row[0].label if whole else f"{row[0].label} ({', '.join(settings)})")
+    return template.format(", ".join(names))

@@ -1,0 +1,49 @@
+"""What a sweep would do, without doing it."""
+
+from collections import Counter
+
+from dgrepro.data.sources import check_source
+from dgrepro.errors import UsageError
+from dgrepro.runs.estimate import duration, run_seconds, wall_seconds
+from dgrepro.runs.plan import plan
+from dgrepro.runs.run import check_options, missing, needed_sources
+from dgrepro.runs.store import Store
+from dgrepro.runs.study import Study
+from dgrepro.runs.workers import LocalWorkers
+
+
+def dry_run(
+    *studies: Study,
+    fresh: bool = False,
+    workers: int | None = None,
+    device: str = "auto",
+    store: Store | None = None,
+) -> str:
+    """Describe the runs that are missing, the data that they need, and their time on this machine.
+
+    The arguments are those of :func:`run`.
+    """
+    check_options(fresh, None, workers, device, "auto")
+    planned = plan(*studies)
+    todo = missing(planned, store or Store(), fresh)
+    lines = [f"{len(todo)} of {len(planned)} runs are missing."]
+    if not todo:
+        return lines[0]
+    counts = Counter((spec.dataset.name, spec.method.name) for spec in todo)
+    for dataset in dict.fromkeys(dataset for dataset, _ in counts):
+        methods = ", ".join(
+            f"{count} {method}" for (name, method), count in counts.items() if name == dataset
+        )
+        lines.append(f"  {dataset}: {methods}")
+    lines += [f"Data: {_state(source)}" for source in needed_sources(todo)] or ["Data: none to fetch."]
+    count = LocalWorkers(workers, device).capacity()
+    seconds = wall_seconds([run_seconds(spec, device) for spec in todo], count)
+    return "\n".join([*lines, f"Time: about {duration(seconds)} on this machine, {count} at a time."])
+
+
+def _state(source: str) -> str:
+    try:
+        check_source(source)
+    except UsageError as error:
+        return str(error)
+    return f"{source} is here."

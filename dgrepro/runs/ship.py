@@ -1,0 +1,47 @@
+"""Adding one's own records to those that a checkout ships."""
+
+from collections import Counter
+from pathlib import Path
+
+from dgrepro.errors import UsageError
+from dgrepro.experiments import EXPERIMENTS
+from dgrepro.experiments.methods import method_card
+from dgrepro.paths import SHIPPED
+from dgrepro.runs.store import PARTNERS, Store, append_line, shipped_shelf, write_partners
+from dgrepro.spec import RunSpec
+
+
+def ship(store: Store, folder: Path = SHIPPED) -> Counter[str]:
+    """Append the store's reportable records to ``folder``, and count them by file.
+
+    A run that is shipped already stays as it is, so shipping never swaps one result for another.
+    """
+    if not (folder.parents[1] / "pyproject.toml").exists():
+        raise UsageError(
+            "Records can be shipped only to a checkout. Clone it and install with: pip install -e ."
+        )
+    shipped, added = shipped_shelf(folder), Counter[str]()
+    (folder / PARTNERS).mkdir(parents=True, exist_ok=True)
+    for record in sorted(store._own, key=lambda record: (record.spec.seed, str(record.spec))):
+        if is_reportable(record.spec) and shipped.find(record.spec) is None:
+            # Tables are large, and only a winner's is ever used.
+            if record.winner and shipped.partners(record.winner) is None:
+                partners = store._own.partners(record.winner)
+                if partners is not None:
+                    write_partners(shipped.partners_file(record.winner), partners)
+            name = f"{record.spec.dataset.name}.jsonl"
+            append_line(folder / name, record.to_line())
+            added[name] += 1
+    return added
+
+
+def is_reportable(spec: RunSpec) -> bool:
+    """Whether a table of the report can use this run: not smoke, not a demo, and of today's revisions."""
+    experiments = [e for e in EXPERIMENTS.values() if not e.name.startswith("demo/")]
+    setups = [setup for e in experiments for scale, setup in e.scales.items() if scale != "smoke"]
+    if not any((s.dataset, s.model, s.protocol) == (spec.dataset, spec.model, spec.protocol) for s in setups):
+        return False
+    try:
+        return method_card(spec.protocol.name, spec.method.name).revision == spec.method.revision
+    except UsageError:
+        return False

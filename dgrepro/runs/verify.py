@@ -1,0 +1,131 @@
+"""Checking that today's code still makes the shipped records."""
+
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import isclose
+from typing import Any
+
+from dgrepro.data.sources import check_source
+from dgrepro.errors import UsageError
+from dgrepro.record import Record, Series
+from dgrepro.runs.run import needed_sources
+from dgrepro.runs.ship import is_reportable
+from dgrepro.runs.store import Shelf
+from dgrepro.selection import BALANCED, VALIDATION, choose_checkpoint
+from dgrepro.task import Task
+
+# Other hardware rounds differently, and training then drifts. These say how far it may.
+LOSS_TOLERANCE = 1e-3  # relative, on the first losses; 30 times that where a GPU or bfloat16 is involved
+VALIDATION_TOLERANCE = 2.0  # points, at the selected checkpoint
+TEST_TOLERANCE = 10.0  # points; wide, since a near tie in validation can select another checkpoint
+LONGEST = 600  # seconds; longer runs join a sample only after all shorter ones
+
+IDENTICAL, CLOSE, DIFFERS, SKIPPED = "identical", "within tolerance", "DIFFERS", "skipped"
+
+
+@dataclass(frozen=True)
+class Check:
+    record: Record
+    result: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.result}: {self.record.spec}" + (f": {self.detail}" if self.detail else "")
+
+
+def replay_each_method(shelf: Shelf) -> Iterator[Check]:
+    """Replay the first steps of each method's cheapest shipped run whose data is here."""
+    from dgrepro.training.run import first_losses
+
+    methods: dict[tuple[str, str], list[Record]] = {}
+    for record in sorted(shelf, key=lambda record: record.provenance["cpu_seconds"]):
+        methods.setdefault((record.spec.protocol.name, record.spec.method.name), []).append(record)
+    for _, records in sorted(methods.items()):
+        # Another copy of an altered data set would give other losses.
+        ordered = sorted(records, key=lambda record: "altered" in record.provenance)
+        record = next((r for r in ordered if _obstacle(r, shelf) is None), ordered[0])
+        if obstacle := _obstacle(record, shelf):
+            yield obstacle
+            continue
+        losses, provenance = first_losses(_task(record, shelf))
+        if provenance["data"] != record.provenance["data"]:
+            yield Check(record, SKIPPED, "it was made on another copy of the data")
+        elif losses == list(record.losses):
+            yield Check(record, IDENTICAL)
+        else:
+            close = _losses_agree(losses, record.losses, provenance, record.provenance)
+            yield Check(record, CLOSE if close else DIFFERS, f"losses {losses}, recorded {record.losses}")
+
+
+def retrain_sample(shelf: Shelf, count: int) -> Iterator[Check]:
+    """Retrain ``count`` shipped runs whole. The order is random but fixed, so a larger sample adds to it."""
+    from dgrepro.training.run import execute
+
+    records = sorted(shelf, key=lambda record: record.spec.id)
+    random.Random(0).shuffle(records)
+    records.sort(key=lambda record: record.provenance["cpu_seconds"] > LONGEST)
+    told = set()
+    for record in records:
+        if count == 0:
+            return
+        if (obstacle := _obstacle(record, shelf)) is None:
+            count -= 1
+            yield compare(record, execute(_task(record, shelf)).record)
+        elif obstacle.detail not in told:
+            told.add(obstacle.detail)
+            yield obstacle
+
+
+def compare(shipped: Record, again: Record) -> Check:
+    """Identical where the machine, libraries and data are the same; otherwise within the tolerances."""
+    a, b = shipped.provenance, again.provenance
+    if (again.scores, again.losses, again.probes) == (shipped.scores, shipped.losses, shipped.probes):
+        return Check(shipped, IDENTICAL)
+    if all(a[key] == b[key] for key in ("device", "threads", "data")) and _torch(a) == _torch(b):
+        return Check(shipped, DIFFERS, "not identical, though the device, torch and data are the same")
+    if a["data"] == b["data"] and not _losses_agree(again.losses, shipped.losses, a, b):
+        return Check(shipped, DIFFERS, f"losses {again.losses}, recorded {shipped.losses}")
+    rule = BALANCED if f"{BALANCED}/accuracy" in shipped.scores else VALIDATION
+    then, now = (choose_checkpoint(record, rule) for record in (shipped, again))
+    gaps = [("validation", 100 * (now.score - then.score), VALIDATION_TOLERANCE)]
+    if any(name.startswith("test/") for name in shipped.scores):
+        gaps.append(("test", 100 * (now.test_accuracy - then.test_accuracy), TEST_TOLERANCE))
+    close = all(abs(gap) <= tolerance for _, gap, tolerance in gaps)
+    return Check(
+        shipped, CLOSE if close else DIFFERS, ", ".join(f"{n} {gap:+.1f} points" for n, gap, _ in gaps)
+    )
+
+
+def _obstacle(record: Record, shelf: Shelf) -> Check | None:
+    if not is_reportable(record.spec):
+        return Check(record, DIFFERS, "its code has a newer revision; retrain it, and ship that instead")
+    if record.winner and not shelf.partners_file(record.winner).exists():
+        return Check(record, DIFFERS, f"the partner table {record.winner} is not shipped")
+    try:
+        for source in needed_sources([record.spec]):
+            check_source(source)
+    except UsageError as error:
+        return Check(record, SKIPPED, str(error))
+    return None
+
+
+def _task(record: Record, shelf: Shelf) -> Task:
+    partners = shelf.partners(record.winner) if record.winner else None
+    # A GPU's record is checked on a GPU if there is one; a CPU's always on the CPU.
+    device = "cpu" if " CPU, " in record.provenance["device"] else "auto"
+    precision = record.provenance["precision"]
+    return Task(record.spec, record.winner, partners, device=device, precision=precision, resume=False)
+
+
+def _losses_agree(ours: Series, theirs: Series, *provenances: Mapping[str, Any]) -> bool:
+    coarse = any(p["precision"] != "float32" or " CPU, " not in p["device"] for p in provenances)
+    tolerance = LOSS_TOLERANCE * (30 if coarse else 1)
+    return len(ours) == len(theirs) and all(
+        a is b if a is None or b is None else isclose(a, b, rel_tol=tolerance, abs_tol=tolerance / 10)
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def _torch(provenance: Mapping[str, Any]) -> str:
+    return provenance["versions"]["torch"]
