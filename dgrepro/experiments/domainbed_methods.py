@@ -1,11 +1,68 @@
-"""The methods under DomainBed's protocol, with their defaults and search ranges."""
+"""The methods under DomainBed's protocol, with the defaults and search ranges of its sweep of 2020."""
 
-from dgrepro.experiments.search import Hyper, MethodCard, plus, uniform
+from collections.abc import Callable
+
+from dgrepro.experiments.search import Hyper, MethodCard, Space, one_of, plus, power, uniform, whole_power
 
 EXTRACTOR = MethodCard("drm-extractor", "DRM stage 1", plus(unit_length=Hyper(True)))
 DRM = MethodCard("drm", "DRM", plus(match_data=Hyper(1.0, uniform(0, 1))), passes=2, balanced=True)
 
+
+def _annealed(prefix: str, weight: float) -> Callable[[Space], Space]:
+    own = {
+        f"{prefix}_lambda": Hyper(weight, power(10, -1, 5)),
+        f"{prefix}_penalty_anneal_iters": Hyper(500, whole_power(10, 0, 4), in_steps=True),
+    }
+    return plus(**own)
+
+
+def _adversarial(common: Space) -> Space:
+    """Each side has a rate and a decay of its own, in place of the common ones."""
+    return {
+        **{name: hyper for name, hyper in common.items() if name not in ("lr", "weight_decay")},
+        "lr_g": common["lr"],
+        "lr_d": common["lr"],
+        "weight_decay_g": common["weight_decay"],
+        "weight_decay_d": Hyper(0.0, power(10, -6, -2)),
+        "lambda": Hyper(1.0, power(10, -2, 2)),
+        "d_steps_per_g_step": Hyper(1, whole_power(2, 0, 3)),
+        "grad_penalty": Hyper(0.0),  # the published sweep drew one, which had no effect
+        "beta1": Hyper(0.5, one_of(0.0, 0.5)),
+        "mlp_width": Hyper(256, whole_power(2, 6, 10)),
+        "mlp_depth": Hyper(3, one_of(3, 4, 5)),
+        "mlp_dropout": Hyper(0.0, one_of(0.0, 0.1, 0.5)),
+    }
+
+
+def _arm(common: Space) -> Space:
+    """Its batch is 8 on 224 px images, whose space alone has ``resnet_dropout``."""
+    return {**common, "batch_size": Hyper(8)} if "resnet_dropout" in common else common
+
+
+_DISTANCE = plus(mmd_gamma=Hyper(1.0, power(10, -1, 1)))
+_MUTED = Hyper(1 / 3, uniform(0, 0.5))
+
 CARDS = (
     MethodCard("erm", "ERM"),
+    MethodCard("irm", "IRM", _annealed("irm", 100.0)),
+    MethodCard("groupdro", "GroupDRO", plus(groupdro_eta=Hyper(0.01, power(10, -3, -1)))),
+    # The published range is a single point.
+    MethodCard("mixup", "Mixup", plus(mixup_alpha=Hyper(0.2, one_of(0.1)))),
+    MethodCard("mldg", "MLDG", plus(mldg_beta=Hyper(1.0, power(10, -1, 1))), passes=2),
+    MethodCard("coral", "CORAL", _DISTANCE),
+    MethodCard("mmd", "MMD", _DISTANCE),
+    MethodCard("dann", "DANN", _adversarial, passes=0.7),
+    MethodCard("cdann", "CDANN", _adversarial, passes=0.7),
+    MethodCard("mtl", "MTL", plus(mtl_ema=Hyper(0.99, one_of(0.5, 0.9, 0.99, 1.0)), mtl_noise=Hyper(True))),
+    MethodCard("sagnet", "SagNet", plus(sag_w_adv=Hyper(0.1, power(10, -2, 1))), passes=2),
+    MethodCard(
+        "arm",
+        "ARM",
+        _arm,
+        passes=1.6,
+        note="looks at test inputs; its context network narrows with the main one",
+    ),
+    MethodCard("vrex", "VREx", _annealed("vrex", 10.0)),
+    MethodCard("rsc", "RSC", plus(rsc_f_drop_factor=_MUTED, rsc_b_drop_factor=_MUTED)),
     DRM,
 )

@@ -1,7 +1,16 @@
 """Objectives, by protocol and name. The two papers' methods of one name are different things."""
 
 from dgrepro.errors import check_name
-from dgrepro.methods import matches, pooled
+from dgrepro.methods import (
+    adversarial,
+    alignment,
+    contextual,
+    invariance,
+    matches,
+    meta,
+    perturbation,
+    pooled,
+)
 from dgrepro.methods.base import Batch, Context, Method
 from dgrepro.methods.extractor import Extractor
 
@@ -10,6 +19,19 @@ __all__ = ["Batch", "Context", "Method", "objective"]
 OBJECTIVES: dict[str, dict[str, type[Method]]] = {
     "domainbed": {
         "erm": Method,
+        "irm": invariance.IRM,
+        "groupdro": invariance.GroupDRO,
+        "mixup": perturbation.Mixup,
+        "mldg": meta.MLDG,
+        "coral": alignment.CORAL,
+        "mmd": alignment.MMD,
+        "dann": adversarial.DANN,
+        "cdann": adversarial.CDANN,
+        "mtl": contextual.MTL,
+        "sagnet": perturbation.SagNet,
+        "arm": contextual.ARM,
+        "vrex": invariance.VREx,
+        "rsc": perturbation.RSC,
         "drm": Method,
         "drm-extractor": Extractor,
     },

@@ -1,6 +1,6 @@
 """The method interface. Most methods override ``loss`` and nothing else."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -50,6 +50,13 @@ class Batch:
         """Reshape [row, ...] to [domain, row, ...]."""
         return values.unflatten(0, (self.domains, -1))
 
+    def of_domain(self, domain: int) -> "Batch":
+        """One domain's block, as a batch of its own."""
+        x, y, position, weight = (
+            self.by_domain(t)[domain] for t in (self.x, self.y, self.domain, self.weight)
+        )
+        return Batch(x, y, position, weight, self.anchors // self.domains, 1)
+
     def mean(self, values: Tensor) -> Tensor:
         """The weighted sum of one value a row, divided by the number of anchors."""
         return (self.weight * values).sum() / self.anchors
@@ -62,6 +69,11 @@ class Batch:
         """Cross-entropy in each domain. Their mean is ``risk``."""
         losses = self.weight * cross_entropy(logits, self.y, reduction="none")
         return self.by_domain(losses).sum(1) * (self.domains / self.anchors)
+
+    def shares(self) -> Tensor:
+        """Each row's share of its domain's weight, as [domain, row of the block]."""
+        weight = self.by_domain(self.weight)
+        return weight / weight.sum(1, keepdim=True)
 
     def members(self) -> Tensor:
         """Each row's weight in each domain, as [domain, row]; right for any sampler."""
@@ -77,7 +89,7 @@ class Method(nn.Module):
 
     sampler: ClassVar[Literal["per-domain", "pooled", "random-matches", "perfect-matches"]] = "per-domain"
     # Set it if a prediction depends on the other rows that are scored with it.
-    scoring_batch: ClassVar[int | None] = None
+    scoring_batch: int | None = None
     fewest_domains: ClassVar[int] = 1
 
     def __init__(self, context: Context) -> None:
@@ -117,12 +129,38 @@ class Method(nn.Module):
             return SGD(parameters, fused=True, **{"momentum": 0.9, "nesterov": True, **settings})
         return Adam(parameters, fused=True, **settings)
 
-    def descend(self, loss: Tensor, name: str = "main") -> Tensor:
-        """One step of the named optimizer on ``loss``, computing only the gradients that it needs."""
-        optimizer = self.optimizers[name]
-        optimizer.zero_grad()
-        loss.backward(
-            inputs=[p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-        )
-        optimizer.step()
+    def trained(self, name: str = "main") -> list[Tensor]:
+        """The weights that the named optimizer moves."""
+        return [p for group in self.optimizers[name].param_groups for p in group["params"] if p.requires_grad]
+
+    def descend(self, loss: Tensor, name: str = "main", *others: str) -> Tensor:
+        """One step of each named optimizer on ``loss``, computing only the gradients that they need."""
+        names = name, *others
+        for each in names:
+            self.optimizers[each].zero_grad()
+        loss.backward(inputs=[p for each in names for p in self.trained(each)])
+        for each in names:
+            self.optimizers[each].step()
         return loss.detach()
+
+    def follow(self, gradients: Sequence[Tensor], name: str = "main") -> None:
+        """One step of the named optimizer on given gradients, one for each of its ``trained`` weights."""
+        for weights, gradient in zip(self.trained(name), gradients, strict=True):
+            # The fused optimizers need a gradient laid out in memory like its weights.
+            weights.grad = torch.empty_like(weights).copy_(gradient)
+        self.optimizers[name].step()
+
+
+class Penalised(Method):
+    """Cross-entropy plus ``strength`` times a ``penalty`` on the features ``z`` or the logits."""
+
+    def strength(self) -> float:
+        raise NotImplementedError
+
+    def penalty(self, z: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        z = self.featurizer(batch.x)
+        logits = self.head(z)
+        return batch.risk(logits) + self.strength() * self.penalty(z, logits, batch)

@@ -1,0 +1,74 @@
+"""Methods that ask one classifier to do equally well in every domain."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from dgrepro.methods.base import Batch, Context, Method, Penalised
+
+
+class Annealed(Penalised):
+    """A penalty that jumps to its full weight at a given step, where Adam starts afresh."""
+
+    prefix: ClassVar[str] = ""
+    early_strength: ClassVar[float] = 1.0
+
+    @property
+    def jump(self) -> int:
+        return self.hparams[f"{self.prefix}penalty_anneal_iters"]
+
+    def strength(self) -> float:
+        return self.early_strength if self.step < self.jump else self.hparams[f"{self.prefix}lambda"]
+
+    def update(self, batch: Batch) -> Tensor:
+        if self.step == self.jump:
+            self.optimizers["main"].state.clear()
+        return super().update(batch)
+
+
+class IRM(Annealed):
+    """Penalises the slope of each domain's risk in a multiplier of the logits (Arjovsky et al., 2019).
+
+    The slope on even rows times that on odd rows estimates its square without bias.
+    """
+
+    prefix = "irm_"
+
+    def penalty(self, z: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+        slopes = batch.weight * (residuals(logits, batch.y) * logits).sum(1)
+        # A partner joins its anchor's half, which keeps the halves independent.
+        slopes = slopes.view(batch.domains, -1, batch.anchors // batch.domains).sum(1)
+        even, odd = (half.sum(1) / max(half.shape[1], 1) for half in (slopes[:, ::2], slopes[:, 1::2]))
+        return (even * odd).mean()
+
+
+class VREx(Annealed):
+    """Penalises the variance of the domains' risks (Krueger et al., 2021)."""
+
+    prefix = "vrex_"
+
+    def penalty(self, z: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+        return batch.risks(logits).var(correction=0)
+
+
+class GroupDRO(Method):
+    """Shifts weight towards the domains with the highest risk (Sagawa et al., 2020)."""
+
+    q: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.register_buffer("q", torch.ones(context.domains))
+
+    def loss(self, batch: Batch) -> Tensor:
+        risks = batch.risks(self(batch.x))
+        q = self.q * (self.hparams["groupdro_eta"] * risks.detach()).exp()
+        self.q = q / q.sum()
+        # The published sweep took a mean here, not a sum. Under Adam that strengthens weight decay.
+        return (self.q * risks).mean()
+
+
+def residuals(logits: Tensor, y: Tensor) -> Tensor:
+    """The gradient of each row's cross-entropy in its logits."""
+    return logits.softmax(1) - torch.zeros_like(logits).scatter_(1, y[:, None], 1)

@@ -1,0 +1,96 @@
+"""Methods that train on perturbed inputs or features."""
+
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
+
+from dgrepro.methods.base import Batch, Context, Method
+from dgrepro.methods.draws import Pairs, beside, ring, within
+
+
+class Mixup(Method):
+    """Trains on blends of two domains' inputs and labels (Yan et al., 2020)."""
+
+    def draw(self, batch: Batch) -> tuple[Pairs, ArrayLike]:
+        """Pairs of domains, and the first one's share in each."""
+        alpha = self.hparams["mixup_alpha"]
+        return ring(batch.domains, self.rng), self.rng.beta(alpha, alpha, batch.domains)
+
+    def loss(self, batch: Batch) -> Tensor:
+        pairs, shares = self.draw(batch)
+        sides = beside(pairs, batch.y).T
+        x, y, weight = (batch.by_domain(values)[sides] for values in (batch.x, batch.y, batch.weight))
+        share = beside(shares, batch.x)[:, None]
+        # A row enters the blend as much as it enters the loss, so one of weight 0 leaves no trace.
+        first, second = (share * weight[0]).flatten(), ((1 - share) * weight[1]).flatten()
+        towards = (second / (first + second).clamp_min(1e-12)).view(-1, *[1] * (batch.x.ndim - 1))
+        logits = self(torch.lerp(x[0].flatten(0, 1), x[1].flatten(0, 1), towards))
+        losses = [cross_entropy(logits, labels.flatten(), reduction="none") for labels in y]
+        return (first * losses[0] + second * losses[1]).sum() / batch.anchors
+
+
+class SagNet(Method):
+    """Learns from content and not style, which is a row's mean and variance (Nam et al., 2021)."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.style_head = context.network.head(context.network.features, context.classes)
+
+    def make_optimizers(self) -> dict[str, Optimizer]:
+        return {name: self.optimizer(part.parameters()) for name, part in self.named_children()}
+
+    def draw(self, batch: Batch) -> tuple[ArrayLike, list[Any]]:
+        """How much of its own style each row keeps, and a permutation for each of the three updates."""
+        rows = len(batch.y)
+        return self.rng.random_sample(rows), [self.rng.permutation(rows) for _ in range(3)]
+
+    def update(self, batch: Batch) -> Tensor:
+        kept, permutations = self.draw(batch)
+        first, second, third = (within((batch.weight > 0).long(), rows) for rows in permutations)
+
+        content, style = _separate(self.featurizer(batch.x))
+        restyled = _combine(content, torch.lerp(style[first], style, beside(kept, style)[:, None]))
+        loss = self.descend(batch.risk(self.head(restyled)), "featurizer", "head")
+
+        content, style = _separate(self.featurizer(batch.x))
+        swapped = _combine(content[second], style).detach()
+        self.descend(batch.risk(self.style_head(swapped)), "style_head")
+
+        if self.hparams.get("resnet_dropout"):  # otherwise a third pass would repeat the second
+            content, style = _separate(self.featurizer(batch.x))
+        guesses = self.style_head(_combine(content[third].detach(), style)).log_softmax(1)
+        self.descend(-self.hparams["sag_w_adv"] * batch.mean(guesses.mean(1)), "featurizer")
+        return loss
+
+
+def _separate(z: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's content, and its style as [row, mean or variance]."""
+    variance, mean = torch.var_mean(z, dim=1, keepdim=True)
+    return (z - mean) / (variance + 1e-5).sqrt(), torch.cat([mean, variance], dim=1)
+
+
+def _combine(content: Tensor, style: Tensor) -> Tensor:
+    mean, variance = style.split(1, dim=1)
+    return content * (variance + 1e-5).sqrt() + mean
+
+
+class RSC(Method):
+    """Mutes the most telling features, in the rows where that hurts most (Huang et al., 2020)."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        z = self.featurizer(batch.x)
+        return batch.risk(self.head(z * self.kept(z.detach().requires_grad_(), batch)))
+
+    def kept(self, z: Tensor, batch: Batch) -> Tensor:
+        """Which features of each row escape muting."""
+        logits, truth = self.head(z), batch.y[:, None]
+        (slope,) = torch.autograd.grad(logits.gather(1, truth).sum(), z)
+        with torch.no_grad():
+            minor = slope < slope.quantile(1 - self.hparams["rsc_f_drop_factor"], dim=1, keepdim=True)
+            fall = (logits.softmax(1) - self.head(z * minor).softmax(1)).gather(1, truth)
+            counted = fall.masked_fill(batch.weight[:, None] == 0, torch.nan)
+            return minor | (fall < counted.nanquantile(1 - self.hparams["rsc_b_drop_factor"]))
