@@ -1,8 +1,12 @@
 """Networks trained from scratch on small inputs."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from dgrepro.models.base import Network
+from dgrepro.models.winograd import WinogradConv2d
+
+_WIDE = 128  # channels; with few, slicing and Winograd's transforms cost more than they save
 
 
 def mnist_cnn(width: int = 64) -> Network:
@@ -11,12 +15,30 @@ def mnist_cnn(width: int = 64) -> Network:
     def featurizer(channels: int) -> nn.Module:
         layers: list[nn.Module] = []
         for outputs, stride in ((width, 1), (2 * width, 2), (2 * width, 1), (2 * width, 1)):
-            convolution = nn.Conv2d(channels, outputs, 3, stride, padding=1)
-            layers += [convolution, nn.ReLU(inplace=True), nn.GroupNorm(8, outputs)]
+            layers += [
+                _convolution(channels, outputs, stride),
+                nn.ReLU(inplace=True),
+                nn.GroupNorm(8, outputs),
+            ]
             channels = outputs
-        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        sequence = _InSlices if channels >= _WIDE else nn.Sequential
+        return sequence(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
     return Network(featurizer, 2 * width)
+
+
+class _InSlices(nn.Sequential):
+    """Layers that treat each image alone. A CPU takes a few at a time, which keeps its temporaries small."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        whole = super().forward
+        return torch.cat([whole(part) for part in x.split(64)]) if x.device.type == "cpu" else whole(x)
+
+
+def _convolution(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
+    if stride == 1 and min(inputs, outputs) >= _WIDE:
+        return WinogradConv2d(inputs, outputs)
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
 
 
 def slab_mlp(width: int = 100) -> Network:
