@@ -1,4 +1,4 @@
-"""The methods under DomainBed's protocol, with the defaults and search ranges of its sweep of 2020."""
+"""The methods under DomainBed's protocol, with the defaults and search ranges that were published."""
 
 from collections.abc import Callable
 
@@ -41,6 +41,11 @@ def _arm(common: Space) -> Space:
 
 _DISTANCE = plus(mmd_gamma=Hyper(1.0, power(10, -1, 1)))
 _MUTED = Hyper(1 / 3, uniform(0, 0.5))
+_FISHR = plus(
+    **{"lambda": Hyper(1000.0, power(10, 1, 4))},
+    penalty_anneal_iters=Hyper(1500, lambda rng: int(rng.uniform(0, 5000)), in_steps=True),
+    ema=Hyper(0.95, uniform(0.9, 0.99)),
+)
 
 CARDS = (
     MethodCard("erm", "ERM"),
@@ -64,5 +69,26 @@ CARDS = (
     ),
     MethodCard("vrex", "VREx", _annealed("vrex", 10.0)),
     MethodCard("rsc", "RSC", plus(rsc_f_drop_factor=_MUTED, rsc_b_drop_factor=_MUTED)),
+    MethodCard("fish", "Fish", plus(meta_lr=Hyper(0.5, one_of(0.05, 0.1, 0.5)))),
+    MethodCard("fishr", "Fishr", _FISHR),
+    MethodCard("and-mask", "AND-mask", plus(tau=Hyper(1.0, uniform(0.5, 1))), passes=1.1),
+    MethodCard(
+        "sand-mask",
+        "SAND-mask",
+        plus(tau=Hyper(0.393432, uniform(0, 1)), k=Hyper(10.0, power(10, -3, 5))),
+        passes=1.1,
+        note="its default tau is the first draw of the range, since the published 1 cannot learn",
+    ),
+    MethodCard("selfreg", "SelfReg", passes=1.1),
+    MethodCard("causirl-coral", "CausIRL (CORAL)", _DISTANCE),
+    MethodCard("causirl-mmd", "CausIRL (MMD)", _DISTANCE),
+    MethodCard("mdsdi", "mDSDI", passes=4.5),
+    MethodCard(
+        "swad",
+        "SWAD",
+        plus(n_converge=Hyper(3), n_tolerance=Hyper(6), tolerance_ratio=Hyper(0.3)),
+        probe="swad",
+    ),
+    MethodCard("t3a", "T3A", probe="t3a", trains_as="erm", note="looks at test inputs"),
     DRM,
 )

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from dgrepro.methods.base import Batch, Context, Method, Penalised
 
@@ -50,6 +51,30 @@ class VREx(Annealed):
 
     def penalty(self, z: Tensor, logits: Tensor, batch: Batch) -> Tensor:
         return batch.risks(logits).var(correction=0)
+
+
+class Fishr(Annealed):
+    """Matches the domains' variances of the linear head's per-row gradients (Rame et al., 2022)."""
+
+    early_strength = 0.0
+    variances: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        shape = context.domains, context.classes, context.network.features + 1
+        self.register_buffer("variances", torch.zeros(shape))
+
+    def penalty(self, z: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+        # A row's gradient is the outer product of these two, so its moments are matrix products.
+        outputs, inputs = (
+            batch.by_domain(residuals(logits, batch.y)),
+            batch.by_domain(pad(z, (0, 1), value=1)),
+        )
+        shares = batch.shares()[..., None]
+        latest = (shares * outputs.square()).mT @ inputs.square() - ((shares * outputs).mT @ inputs).square()
+        variances = torch.lerp(latest, self.variances, self.hparams["ema"])
+        self.variances = variances.detach()
+        return ((variances - variances.mean(0)) / (1 - self.hparams["ema"])).square().mean()
 
 
 class GroupDRO(Method):

@@ -1,10 +1,11 @@
 """Methods that train on perturbed inputs or features."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
@@ -94,3 +95,42 @@ class RSC(Method):
             fall = (logits.softmax(1) - self.head(z * minor).softmax(1)).gather(1, truth)
             counted = fall.masked_fill(batch.weight[:, None] == 0, torch.nan)
             return minor | (fall < counted.nanquantile(1 - self.hparams["rsc_b_drop_factor"]))
+
+
+class SelfReg(Method):
+    """Pulls each row's logits and features towards those of others in its class (Kim et al., 2021)."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        features = context.network.features
+        hidden = features if features == 2048 else 2 * features
+        layers = [nn.Linear(*widths) for widths in pairwise([features, hidden, hidden, features])]
+        self.projection = nn.ModuleList(layers).requires_grad_(False)  # as published, it never trains
+
+    def draw(self, batch: Batch) -> tuple[float, list[Any]]:
+        """A share, and two permutations of the rows."""
+        return self.rng.beta(0.5, 0.5), [self.rng.permutation(len(batch.y)) for _ in range(2)]
+
+    def project(self, z: Tensor, batch: Batch) -> Tensor:
+        """Linear layers with ReLU between them, each followed by a batch norm with weighted rows."""
+        shares = batch.weight / batch.weight.sum()
+        for depth, layer in enumerate(self.projection):
+            z = layer(z.relu() if depth else z)
+            z = z - shares @ z
+            z = z * (shares @ z.square() + 1e-5).rsqrt()
+        return z
+
+    def loss(self, batch: Batch) -> Tensor:
+        share, permutations = self.draw(batch)
+        a, b = (within(batch.y.masked_fill(batch.weight == 0, -1), rows) for rows in permutations)
+        z = self.featurizer(batch.x)
+        logits = self.head(z)
+
+        def gap(own: Tensor, others: Tensor) -> Tensor:
+            single, blend = others[a], torch.lerp(others[b], others[a], share)
+            return batch.mean(torch.lerp((own - blend).square(), (own - single).square(), share).mean(1))
+
+        risk = batch.risk(logits)
+        return risk + risk.detach().clamp_max(1) * (
+            gap(logits, logits) + 0.3 * gap(z, self.project(z, batch))
+        )

@@ -9,6 +9,8 @@ import torch
 
 from dgrepro.matching.samplers import unweighted
 from dgrepro.methods import Method
+from dgrepro.methods.averaging import SWAD
+from dgrepro.training.adaptation import adapted_accuracy
 from dgrepro.training.examples import Examples, Sources
 from dgrepro.training.loop import Partners
 from dgrepro.training.scoring import accuracy_by_domain
@@ -55,10 +57,24 @@ def boundary(fitted: Fitted) -> list[list[float]]:
     return logits.softmax(1)[:, 1].view(len(axis), -1).double().round(decimals=2).tolist()
 
 
+def swad(fitted: Fitted) -> dict[str, float]:
+    """Test accuracy of SWAD's averaged weights."""
+    assert isinstance(fitted.method, SWAD)
+    with fitted.method.averaged():
+        return accuracy_by_domain(fitted.method, fitted.test)
+
+
+def t3a(fitted: Fitted) -> dict[str, float]:
+    """Test accuracy once T3A has adapted the head to each held-out domain's inputs."""
+    return adapted_accuracy(fitted.method, fitted.sources.validation, fitted.test)
+
+
 # The run itself serves one more, `test-curve`, by scoring the held-out domains at every checkpoint.
 PROBES: dict[str, Callable[[Fitted], Any]] = {
     "source-accuracy": source_accuracy,
     "partners": partner_statistics,
     "pairs": pairs,
     "boundary": boundary,
+    "swad": swad,
+    "t3a": t3a,
 }

@@ -22,11 +22,6 @@ SMOKE = Setup(
 )
 
 
-@pytest.fixture(autouse=True)
-def _own_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("DGREPRO_HOME", str(tmp_path))
-
-
 def run(name, held_out=("-90%",), draw=0, partners=None):
     card = method_card("domainbed", name)
     method = SMOKE.method(method_card("domainbed", card.trains_as or name), draw, 0)

@@ -24,6 +24,9 @@ DRAWS = {
     "mldg": lambda d: d["pairs"],
     "mtl": lambda d: np.concatenate(d["noise"]),
     "sagnet": lambda d: (d["alpha"], [d["perm_content"], d["perm_style"], d["perm_adversary"]]),
+    "selfreg": lambda d: (d["lambda"], [d["partner_a"], d["partner_b"]]),
+    "causirl-coral": lambda d: d["cuts"],
+    "causirl-mmd": lambda d: d["cuts"],
 }
 
 
@@ -31,8 +34,6 @@ def cases():
     for path in FILES:
         file, stem = json.loads(path.read_text()), path.stem.removeprefix("domainbed_")
         name = NAMES.get(stem, stem.replace("_", "-"))
-        if name in ("and-mask", "sand-mask", "fish", "fishr", "selfreg") or name.startswith("causirl"):
-            continue
         for i, case in enumerate(file["cases"]):
             case["hparams"]["mtl_noise"] = stem == "mtl"
             yield pytest.param(name, case, file["tolerance"], id=f"{stem}-{i}")

@@ -8,7 +8,7 @@ import torch
 
 from dgrepro.experiments.methods import method_names
 
-COMPOSED = [name for name in method_names("domainbed") if name.startswith("drm+")]
+COMPOSED = [name for name in method_names("domainbed") if name.startswith("drm+") and name != "drm+t3a"]
 # Settings under which every term of every objective is at work within four steps.
 BUSY = {"lr": 0.05, "lr_g": 0.05, "lr_d": 0.05, "grad_penalty": 0.5, "penalty_anneal_iters": 1}
 
