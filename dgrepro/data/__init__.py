@@ -1,26 +1,34 @@
 """Data builders. Importing this package does not load torch."""
 
-from dgrepro.data import colored, slab
+from dgrepro.data import colored, correlated, photos, rotated, slab
 from dgrepro.data.base import Array, DataCard, Dataset, Domain
 from dgrepro.data.stand_in import stand_in
 from dgrepro.errors import check_name
-from dgrepro.spec import Part
+from dgrepro.spec import Part, RunSpec
 
-__all__ = ["DATASETS", "Array", "DataCard", "Dataset", "Domain", "build", "dataset", "source_of"]
+__all__ = ["DATASETS", "Array", "DataCard", "Dataset", "Domain", "build", "dataset", "sources_of"]
 
-DATASETS = {card.name: card for family in (colored, slab) for card in family.CARDS}
+_FAMILIES = colored, correlated, rotated, photos, slab
+DATASETS = {card.name: card for family in _FAMILIES for card in family.CARDS}
 
 
 def dataset(name: str, **options: object) -> Part:
-    """The part of a spec that names a builder. ``stand_in=True`` swaps in generated images."""
+    """The part of a spec that names a builder.
+
+    ``stand_in=True`` swaps in generated images. ``trunk`` names pretrained weights, whose features of the
+    images a run is given in their place.
+    """
     return Part(name, options, DATASETS[check_name(name, DATASETS, "data set")].revision)
 
 
 def build(part: Part, seed: int) -> Dataset:
-    card, options = DATASETS[part.name], dict(part.options)
+    card = DATASETS[part.name]
+    options = {name: value for name, value in part.options.items() if name != "trunk"}
     return stand_in(card, seed, **options) if options.pop("stand_in", False) else card.build(seed, **options)
 
 
-def source_of(part: Part) -> str | None:
-    """The download that a run on ``part`` needs, if any."""
-    return None if part.options.get("stand_in") else DATASETS[part.name].source
+def sources_of(spec: RunSpec) -> list[str]:
+    """The downloads that a run needs: data and pretrained weights."""
+    options = spec.dataset.options
+    data = None if options.get("stand_in") else DATASETS[spec.dataset.name].source
+    return [name for name in (data, options.get("trunk"), spec.model.options.get("weights")) if name]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,15 @@ from numpy.typing import NDArray
 from dgrepro.streams import stream
 
 Array = NDArray[Any]
+
+
+class Indexed(Protocol):
+    """An array, or something on disk that hands out its rows like one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,8 @@ class Dataset:
     """Examples of all domains, ready to index.
 
     Attributes:
-        x: uint8 images as [row, channel, height, width], or float32 features as [row, feature].
+        x: uint8 images as [row, channel, height, width], or float32 features as [row, feature]. Anything
+            but a NumPy array is streamed, a batch at a time.
         y: Class indices.
         classes: The number of classes.
         domains: Which rows belong to which domain and split.
@@ -36,15 +46,17 @@ class Dataset:
         factors: What is known about each row, for probes and perfect matches: ``spurious``,
             ``true-class``, ``identity``.
         altered: How this copy differs from the official one, if it does.
+        augmented: Whether the training domains' images are augmented, as DomainBed's photographs are.
     """
 
-    x: Array
+    x: Indexed
     y: Array
     classes: int
     domains: tuple[Domain, ...]
     fingerprint: str
     factors: Mapping[str, Array] = field(default_factory=dict)
     altered: str = ""
+    augmented: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,193 @@
-"""Whether a data set's files are here."""
+"""The downloads: where each comes from, where it is kept, and whether it is here."""
 
-from dgrepro.data import mnist
-from dgrepro.errors import UsageError
+from dataclasses import dataclass
+from pathlib import Path
+
+from dgrepro.errors import UsageError, check_name
 from dgrepro.paths import data_root
+
+
+@dataclass(frozen=True)
+class File:
+    """An official file, with its checksum if one is published and its link if that is a plain one."""
+
+    name: str
+    checksum: str | None
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set's files, or a network's pretrained weights.
+
+    Attributes:
+        name: Its name in ``dgrepro data get``.
+        title: Its name in messages.
+        place: Its folder, within the data folder.
+        files: What its makers distribute.
+        unpacked: What its folder holds once ``files`` are unpacked. Without it, they are kept as they are.
+        twin: A pattern for a file of another format that can stand for its only one.
+        by_hand: Where to get files that have no plain link.
+    """
+
+    name: str
+    title: str
+    place: str
+    files: tuple[File, ...]
+    unpacked: tuple[str, ...] = ()
+    twin: str | None = None
+    by_hand: str = ""
+
+    @property
+    def folder(self) -> Path:
+        return data_root() / self.place
+
+    @property
+    def holds(self) -> tuple[str, ...]:
+        return self.unpacked or tuple(file.name for file in self.files)
+
+    def find(self, entry: str, folder: Path) -> Path | None:
+        """One of ``holds`` in a folder, or else its fullest twin."""
+        if (folder / entry).exists():
+            return folder / entry
+        twins = folder.glob(self.twin) if self.twin else ()
+        return max(twins, key=lambda file: file.stat().st_size, default=None)
+
+    def missing(self) -> list[str]:
+        return [entry for entry in self.holds if self.find(entry, self.folder) is None]
+
+    def mend(self) -> str:
+        """How to get it."""
+        if self.by_hand:
+            return f"Get {self.by_hand}, then run: dgrepro data get {self.name} --from PATH"
+        return f"Fetch it with: dgrepro data get {self.name}"
+
+
+def _linked(site: str, checksums: dict[str, str | None]) -> tuple[File, ...]:
+    return tuple(File(path.split("/")[-1], checksum, site + path) for path, checksum in checksums.items())
+
+
+def _on_drive(name: str, title: str, place: str, file: File, key: str, domains: tuple[str, ...]) -> Source:
+    where = f"{file.name} from https://drive.google.com/file/d/{key}, or any copy of its folders"
+    return Source(name, title, place, (file,), domains, by_hand=where)
+
+
+def _weights(name: str, checksum: str | None) -> Source:
+    url = f"https://huggingface.co/timm/{name}/resolve/main/model.safetensors"
+    return Source(name, f"The network {name}", "weights", (File(f"{name}.safetensors", checksum, url),))
+
+
+_MNIST: dict[str, str | None] = {
+    "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+}
+_DOMAINNET: dict[str, str | None] = {
+    "groundtruth/clipart.zip": "sha256:f8f248a3e8bbc9868c523ae24e6601b4c2ad102afc60c0efeb4f3255df22354d",
+    "infograph.zip": "sha256:891e14f476317e97b6f06d6498c11d0a5b8d0c8b57210765ed9beb072da611fa",
+    "groundtruth/painting.zip": "sha256:fa47e6d405503ea0286cabd767f176bd30e988b63ddd7b9db16cf030c9770015",
+    "quickdraw.zip": "sha256:9f37df2a8c3733703dbb35ad9964202a65f675ca30137756457537536b485d84",
+    "real.zip": "sha256:d7fe010b430c5b510f85d657d38c4a1924822695fabea4fef57bd00dba251d63",
+    "sketch.zip": "sha256:23a7dbae7016b343e934399beaa8a68728fb5e570ebe2c71df9b75cf91c499fc",
+}
+
+_ALL = (
+    Source("mnist", "MNIST", "MNIST/raw", _linked("https://ossci-datasets.s3.amazonaws.com/mnist/", _MNIST)),
+    Source(
+        "dsprites",
+        "dSprites",
+        "dsprites",
+        # Of its two official formats, only this one has a published checksum.
+        _linked(
+            "https://raw.githubusercontent.com/deepmind/dsprites-dataset/master/",
+            {
+                "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.hdf5": (
+                    "sha256:729fa22e884c9c500e1f17415d580746b4c5894fbbb780a1319bbcfa39a745bb"
+                )
+            },
+        ),
+        twin="dsprites*.npz",
+    ),
+    Source(
+        "3dshapes",
+        "3DShapes",
+        "3dshapes",
+        _linked(
+            "https://storage.googleapis.com/3d-shapes/",
+            {"3dshapes.h5": "sha256:0a0f6ed98baff276a50f3a081a7434d788da63cb135a98189b2a5b5769be1785"},
+        ),
+    ),
+    Source(
+        "celeba",
+        "CelebA",
+        "celeba",
+        (
+            File("img_align_celeba.zip", "md5:00d2c5bc6d35e252742224ab0c1e8fcb"),
+            File("list_attr_celeba.txt", "md5:75e246fa4810816ffd6ee81facbd244c"),
+        ),
+        ("img_align_celeba", "list_attr_celeba.txt"),
+        by_hand="img_align_celeba.zip and list_attr_celeba.txt, which are for research only, into one folder "
+        "from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html",
+    ),
+    _on_drive(
+        "vlcs",
+        "VLCS",
+        "VLCS",
+        File("VLCS.tar.gz", "md5:8870171eba660927d9668f4e515928e4"),
+        "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",
+        ("Caltech101", "LabelMe", "SUN09", "VOC2007"),
+    ),
+    _on_drive(
+        "pacs",
+        "PACS",
+        "PACS",
+        File("PACS.zip", "md5:fd5db817f7cdafeef3bfd525aaf9b42e"),
+        "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd",
+        ("art_painting", "cartoon", "photo", "sketch"),
+    ),
+    _on_drive(
+        "office-home",
+        "OfficeHome",
+        "office_home",
+        File("office_home.zip", "md5:b1c14819770c4448fd5b6d931031c91c"),
+        "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC",
+        ("Art", "Clipart", "Product", "Real World"),
+    ),
+    Source(
+        "terra-incognita",
+        "TerraIncognita",
+        "terra_incognita",
+        _linked(
+            "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/",
+            {"eccv_18_annotations.tar.gz": None, "eccv_18_all_images_sm.tar.gz": None},
+        ),
+        ("location_100", "location_38", "location_43", "location_46"),
+    ),
+    Source(
+        "domainnet",
+        "DomainNet",
+        "domain_net",
+        _linked("http://csr.bu.edu/ftp/visda/2019/multi-source/", _DOMAINNET),
+        ("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
+    ),
+    _weights("resnet18.a1_in1k", "sha256:80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
+    _weights("resnet50.a1_in1k", "sha256:773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"),
+    _weights("resnet50.tv_in1k", None),
+)
+SOURCES = {source.name: source for source in _ALL}
 
 
 def check_source(name: str) -> None:
     """Refuse, naming the command that fetches it, if the download ``name`` is not in the data folder."""
-    folder = data_root() / "MNIST" / "raw"
-    if not all((folder / file).is_file() for file in mnist.FILES):
-        raise UsageError(f"MNIST is not in {folder}. Fetch it with: dgrepro data get {name}")
+    source = SOURCES[check_name(name, SOURCES, "download")]
+    if missing := source.missing():
+        lacks = "" if len(missing) == len(source.holds) else f" (it lacks {', '.join(missing)})"
+        raise UsageError(f"{source.title} is not in {source.folder}{lacks}. {source.mend()}")
+
+
+def locate(name: str) -> list[Path]:
+    """The files or folders of a download, which must be here."""
+    check_source(name)
+    source = SOURCES[name]
+    return [path for entry in source.holds if (path := source.find(entry, source.folder))]

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from dgrepro.data import source_of
+from dgrepro import data
 from dgrepro.errors import UsageError, check_count, check_flag, check_name
 from dgrepro.runs.estimate import duration
 from dgrepro.runs.plan import plan
@@ -108,4 +108,4 @@ def missing(planned: list[RunSpec], store: Store, fresh: bool) -> list[RunSpec]:
 
 def needed_sources(specs: list[RunSpec]) -> list[str]:
     """The downloads that these runs need."""
-    return sorted({source for spec in specs if (source := source_of(spec.dataset))})
+    return sorted({source for spec in specs for source in data.sources_of(spec)})

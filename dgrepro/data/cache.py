@@ -1,0 +1,99 @@
+"""Arrays that are slow to make: written to disk once, then read a batch at a time."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from dgrepro.data.base import Array, fingerprint
+from dgrepro.errors import UsageError
+from dgrepro.paths import data_root, home
+
+
+class Stored:
+    """The rows of a ``.npy`` file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.shape: tuple[int, ...] = np.load(path, mmap_mode="r").shape
+
+    def __getitem__(self, rows: Array) -> Array:
+        # A map that stayed open would keep every page that it had touched in the process's memory.
+        return np.asarray(np.load(self.path, mmap_mode="r")[rows])
+
+
+def cache_folder() -> Path:
+    """Beside the data sets, so that all who share them share it too, unless their folder is read-only."""
+    return data_root() / "cache" if os.access(data_root(), os.W_OK) else home() / "cache" / "data"
+
+
+def cached(name: str, rows: int, chunks: Callable[[], Iterable[Array]]) -> Stored:
+    """The array that ``chunks`` yields piece by piece. Of several processes, one makes it and the rest wait.
+
+    ``name`` must cover all that decides the content.
+    """
+    path = cache_folder() / f"{name}.npy"
+    if stored := _whole(path):
+        return stored
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            return _whole(path) or _write(path, rows, chunks())
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path} ({error}). Make room, or point DGREPRO_DATA at a larger disk."
+        ) from error
+
+
+def content_hash(files: Sequence[str | Path]) -> str:
+    """A hash of the files' bytes, in order. They are read again only if a name, size or date changes."""
+    listing = hashlib.sha256()
+    for file in files:
+        try:
+            status = Path(file).stat()
+        except OSError as error:
+            raise unreadable(file, error) from error
+        listing.update(repr((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    digests = cached(f"hashes-{listing.hexdigest()[:16]}", len(files), lambda: map(_digest, files))
+    return fingerprint(digests[np.arange(len(files))])
+
+
+def unreadable(file: str | Path, error: Exception) -> UsageError:
+    return UsageError(f"Cannot read {file} ({error}). Replace it with a sound copy, or remove it.")
+
+
+def _digest(file: str | Path) -> Array:
+    try:
+        with Path(file).open("rb") as content:
+            return np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint8)[None]
+    except OSError as error:
+        raise unreadable(file, error) from error
+
+
+def _whole(path: Path) -> Stored | None:
+    with suppress(OSError, ValueError, EOFError):
+        return Stored(path)
+    return None
+
+
+def _write(path: Path, rows: int, chunks: Iterable[Array]) -> Stored:
+    partial = path.with_suffix(".partial")
+    label = f"Caching {path.name.partition('-')[0]}, once"
+    try:
+        with partial.open("wb") as file, tqdm(total=rows, desc=label, delay=10, mininterval=30) as progress:
+            for chunk in chunks:
+                if not file.tell():
+                    header = {"descr": chunk.dtype.str, "fortran_order": False}
+                    np.lib.format.write_array_header_1_0(file, header | {"shape": (rows, *chunk.shape[1:])})
+                file.write(np.ascontiguousarray(chunk).data)
+                progress.update(len(chunk))
+            file.flush()
+            os.fsync(file.fileno())
+        return Stored(partial.replace(path))
+    finally:
+        partial.unlink(missing_ok=True)

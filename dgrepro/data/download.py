@@ -1,0 +1,195 @@
+"""``dgrepro data get``: the only code that downloads."""
+
+import gzip
+import shutil
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import pooch
+import requests
+from filelock import FileLock
+
+from dgrepro.data import DATASETS, terra
+from dgrepro.data.images import is_stray
+from dgrepro.data.sources import SOURCES, File, Source
+from dgrepro.errors import UsageError, check_name
+from dgrepro.paths import data_root
+
+_DEPTH = 4  # how many folders may wrap the data in an archive
+
+
+def get(name: str, archive: Path | None = None) -> None:
+    """Put a data set or pretrained weights in the data folder. Progress goes to standard error.
+
+    Everything is checked and unpacked aside, then moved into place, so a half-finished copy never passes
+    for a whole one.
+
+    Args:
+        name: A download, or a data set that is made from one.
+        archive: An archive, file or folder that the user has, to copy in place of downloading.
+
+    Raises:
+        UsageError: For a dead link, a corrupt file, a wrong ``archive``, or a download with no plain link.
+    """
+    card = DATASETS.get(name)
+    if card and not card.source:
+        _say(f"{card.title} needs no download.")
+        return
+    source = SOURCES[check_name(card.source if card else name, SOURCES, "download")]
+    if archive is None and source.unpacked and not source.missing():
+        _say(f"{source.title} is already in {source.folder}.")
+        return
+    if archive is None and source.by_hand:
+        raise UsageError(f"{source.title} has no plain link. {source.mend()}")
+    work = data_root() / ".downloads" / source.name
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        with FileLock(work.parent / f"{source.name}.lock"):
+            if archive is not None:
+                _install(source, [archive.expanduser()], work / "unpacked")
+            elif source.unpacked:
+                # Finished archives stay in `work` until all is in place, so a second try skips them.
+                _install(source, [_download(source, file, work) for file in source.files], work / "unpacked")
+                shutil.rmtree(work)
+            else:
+                for file in source.files:
+                    _download(source, file, source.folder)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot put {source.title} in {source.folder} ({error}). "
+            "Check the space and permissions there, or set DGREPRO_DATA to another folder."
+        ) from error
+    _say(f"{source.title} is in {source.folder}.")
+
+
+def _download(source: Source, file: File, folder: Path) -> Path:
+    assert file.url is not None
+    other_way = f"If you can get it elsewhere, run: dgrepro data get {source.name} --from PATH"
+    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**20)
+    try:
+        path = Path(pooch.retrieve(file.url, file.checksum, file.name, folder, downloader=downloader))
+    except requests.HTTPError as error:
+        raise UsageError(f"The link for {file.name} is dead ({error}). {other_way}") from error
+    except requests.RequestException as error:
+        raise UsageError(
+            f"The connection to {file.url} failed ({type(error).__name__}). Try again. {other_way}"
+        ) from error
+    except ValueError as error:
+        raise UsageError(
+            f"{file.name} arrived corrupt: its checksum is not the published one, so it was discarded. "
+            f"Try again. {other_way}"
+        ) from error
+    if path.stat().st_mode & 0o777 == 0o600:  # pooch's temporary files are private, and it keeps that mode
+        path.chmod(0o644)
+    return path
+
+
+def _install(source: Source, given: Sequence[Path], stage: Path) -> None:
+    shutil.rmtree(stage, ignore_errors=True)  # left by a killed process
+    stage.mkdir(parents=True)
+    try:
+        found = _gather(source, given, stage)
+        if missing := [entry for entry in source.holds if entry not in found]:
+            raise UsageError(
+                f"{given[0]} does not hold {source.title}: it lacks {', '.join(missing)}. {source.mend()}"
+            )
+        # The user may have pointed at the data folder itself.
+        moves = {
+            path: target
+            for path in found.values()
+            if path.resolve() != (target := source.folder / path.name).resolve()
+        }
+        if taken := [target.name for target in moves.values() if target.exists()]:
+            raise UsageError(
+                f"{source.folder} already has {', '.join(taken)}. Move that away, and try again."
+            )
+        staged = {_staged(path, stage): target for path, target in moves.items()}
+        source.folder.mkdir(parents=True, exist_ok=True)
+        for path, target in staged.items():
+            shutil.move(path, target)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _gather(source: Source, given: Sequence[Path], stage: Path) -> dict[str, Path]:
+    """Where each part of the source lies, once the archives that are needed are unpacked into ``stage``."""
+    if absent := [path for path in given if not path.exists()]:
+        raise UsageError(f"There is no {absent[0]}. Give an archive or a folder that holds {source.title}.")
+    folders, files = [path for path in given if path.is_dir()], [path for path in given if not path.is_dir()]
+    if len(_search(source, folders)) < len(source.holds):
+        official = (folder / file.name for folder in folders for file in source.files)
+        files += [path for path in official if path.is_file() and path.name not in source.holds]
+    kept = Path(source.holds[0])
+    bare = {kept.suffix, Path(source.twin or kept).suffix} if len(source.holds) == 1 else set()
+    for file in files:
+        if file.suffix.lower() in bare:
+            shutil.copyfile(file, stage / kept.with_suffix(file.suffix.lower()))
+        else:
+            _unpack(file, stage, ours=file.parent == stage.parent.resolve())
+    places = [*folders, stage]
+    if source.name == "terra-incognita" and len(_search(source, places)) < len(source.holds):
+        terra.arrange(places, stage)
+    found = _search(source, places)
+    checksums = {file.name: file.checksum for file in source.files}
+    for path in found.values():
+        if (checksum := checksums.get(path.name)) and not _matches(path, checksum):
+            _say(f"{path.name} does not have the published checksum: it is damaged, or another copy.")
+    return found
+
+
+def _search(source: Source, folders: Sequence[Path]) -> dict[str, Path]:
+    """The shallowest match for each part."""
+    found: dict[str, Path] = {}
+    for _ in range(_DEPTH):
+        for folder in folders:
+            here = {entry: path for entry in source.holds if (path := source.find(entry, folder))}
+            found = here | found
+        if len(found) == len(source.holds):
+            break
+        folders = [d for folder in folders for d in sorted(folder.glob("*/")) if not is_stray(d.name)]
+    return found
+
+
+def _unpack(archive: Path, folder: Path, ours: bool) -> None:
+    _say(f"Unpacking {archive.name}.")
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as members:
+                members.extractall(folder)
+        else:
+            with tarfile.open(archive) as members_of_tar:
+                members_of_tar.extractall(folder, filter="data")
+                # gzip checks its sum only at the end of the stream, which tar stops short of.
+                assert members_of_tar.fileobj is not None
+                while members_of_tar.fileobj.read(2**20):
+                    pass
+    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        if ours:  # it may have no checksum, and then would never be fetched again
+            archive.unlink()
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise UsageError(
+            f"{archive} is corrupt, or no zip or tar archive ({cause}). Get it again."
+        ) from error
+
+
+def _staged(path: Path, stage: Path) -> Path:
+    """``path``, copied into ``stage`` if it is the user's own."""
+    if path.is_relative_to(stage):
+        return path
+    _say(f"Copying {path}.")
+    copy = stage / "copies" / path.name
+    copy.parent.mkdir(exist_ok=True)
+    return shutil.copytree(path, copy) if path.is_dir() else shutil.copyfile(path, copy)
+
+
+def _matches(file: Path, checksum: str) -> bool:
+    algorithm, digest = checksum.split(":")
+    return pooch.file_hash(str(file), algorithm) == digest
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,55 @@
+"""DomainBed's five data sets of photographs and drawings, each a folder a domain and a folder a class."""
+
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from dgrepro.data.base import DataCard, Dataset, fingerprint, holdout_domains
+from dgrepro.data.images import Images, Listing, list_images
+from dgrepro.data.sources import SOURCES, locate
+
+# Domains as the paper's columns name them, classes, and the images behind DomainBed's tables.
+_PUBLISHED = {
+    "vlcs": (("C", "L", "S", "V"), 5, 10_729),
+    "pacs": (("A", "C", "P", "S"), 7, 9_991),
+    "office-home": (("A", "C", "P", "R"), 65, 15_588),
+    "terra-incognita": (("L100", "L38", "L43", "L46"), 10, 24_788),
+    "domainnet": (("clip", "info", "paint", "quick", "real", "sketch"), 345, None),
+}
+_ROUGH_DOMAINNET = 600_000  # for time estimates only
+
+
+def photos(name: str, seed: int, size: int = 224) -> Dataset:
+    listing, images = _read(tuple(locate(name)), size)
+    names = _PUBLISHED[name][0]
+    domains = holdout_domains(names, (np.flatnonzero(listing.domain == d) for d in range(len(names))), seed)
+    source = fingerprint(np.array(images.content, "S"), listing.y, listing.domain.astype(np.int64))
+    altered = _differences(name, listing)
+    return Dataset(images, listing.y, len(listing.classes), domains, source, altered=altered, augmented=True)
+
+
+@lru_cache(maxsize=1)
+def _read(folders: tuple[Path, ...], size: int) -> tuple[Listing, Images]:
+    listing = list_images(folders)
+    return listing, Images(listing.files, size, cut_short=True)
+
+
+def _differences(name: str, listing: Listing) -> str:
+    _, classes, images = _PUBLISHED[name]
+    counts = (len(listing.files), images, "images"), (len(listing.classes), classes, "classes")
+    found = [f"{n:,} {what}, not {known:,}" for n, known, what in counts if known not in (None, n)]
+    formats = {file.rpartition(".")[2].lower() for file in listing.files} - {"jpg", "jpeg", "png"}
+    return "; ".join(found + ([f"images re-encoded as {', '.join(sorted(formats))}"] if formats else []))
+
+
+def _card(name: str) -> DataCard:
+    domains, classes, images = _PUBLISHED[name]
+    each = (images or _ROUGH_DOMAINNET) // len(domains)
+    rows = each * 4 // 5, each // 5
+    return DataCard(
+        name, SOURCES[name].title, domains, (3, 224, 224), classes, rows, partial(photos, name), name
+    )
+
+
+CARDS = tuple(_card(name) for name in _PUBLISHED)
