@@ -1,0 +1,114 @@
+import csv
+import json
+from dataclasses import replace
+
+import pytest
+
+from dgrepro import Store, Study, plan, table
+from dgrepro.report.formats import chosen_hparams
+from tests.support import add, made_up
+
+CMNIST = "drm/colored-mnist"
+
+
+@pytest.fixture
+def store():
+    return Store(shipped=False)
+
+
+def fill(store, study, test, **options):
+    """Give every run of the study a record, with ``test(spec)`` for its test accuracy."""
+    probes = {"source-accuracy": {"source 1": 1.0, "source 2": 0.96}}
+    add(store, *(made_up(spec, test=[test(spec)], probes=probes, **options) for spec in plan(study)))
+
+
+def test_validation_picks_the_draw_and_seeds_are_paired(store):
+    study = Study(CMNIST, methods="erm,drm", held_out="-90%")
+    for spec in plan(study):
+        default, base = spec.method.options["lr"] == 1e-3, 0.1 * spec.seed + 0.5 * (spec.method.name == "drm")
+        add(store, made_up(spec, [0.8 if default else 0.7], [base if default else 0.99]))
+    result = table(study, store)
+    assert result.cell("erm", "-90%").values == pytest.approx({0: 0, 1: 10, 2: 20})
+    assert vars(result.gap("drm", "erm", "-90%")) == pytest.approx({"mean": 50, "low": 50, "high": 50})
+    assert {json.loads(line)["hparams"]["lr"] for line in chosen_hparams([result]).splitlines()} == {1e-3}
+    assert result.cell("drm", "-90%").verdict == "reduced"
+    assert "image side 14 instead of 28" in " ".join(str(result).split())
+
+
+def test_a_seed_counts_only_with_its_whole_search_and_an_average_only_with_every_column(store):
+    study = Study(CMNIST, methods="erm")
+    add(store, *(made_up(spec) for spec in plan(study)[:-1]))
+    assert [(len(cell.values), cell.draws) for cell in table(study, store).cells] == [
+        (3, 2),
+        (3, 2),
+        (2, 2),
+        (2, 2),
+    ]
+    assert "2–3 × 2" in str(table(study, store))
+
+
+def test_a_cell_is_judged_only_at_the_whole_protocol(store):
+    def verdict(**choices):
+        study = Study(CMNIST, scale="paper", methods="drm", held_out="-90%")
+        fill(store, replace(study, **choices), lambda spec: 0.3 + 0.01 * spec.seed)
+        (cell,) = table(study, store).cells
+        return cell.verdict, len(cell.values), cell.draws
+
+    assert verdict(draws=1) == ("reduced", 3, 1)
+    assert verdict(seeds=2) == ("reduced", 2, 8)
+    assert verdict() == ("differs", 3, 8)
+
+
+def test_verdicts_on_the_slab_table(store):
+    study = Study("matchdg/slab", methods="erm")
+    fill(store, study, lambda spec: 0.53 + 0.01 * spec.seed)
+    result = table(study, store)
+    target = result.cell("erm", "target")
+    assert [cell.verdict for cell in result.cells] == ["reproduced", "reproduced", "differs"]
+    assert [(f.mean, target.verdict_on(f)) for f in target.published] == [
+        (64.6, "differs"),
+        (57.6, "consistent"),
+    ]
+
+
+def test_an_oracle_is_labelled_in_every_format_and_is_not_judged(store):
+    study = Study("matchdg/slab", methods="erm", selection="oracle-best")
+    fill(store, study, lambda spec: 0.6)
+    result = table(study, store)
+    assert all("oracle" in result.render(format) for format in ("text", "csv", "markdown", "latex"))
+    assert [(cell.setting, cell.verdict, cell.published) for cell in result.cells] == [
+        ("target", "reduced", ())
+    ]
+
+
+def test_mixed_copies_of_the_data_are_named_and_not_judged(store):
+    study = Study("matchdg/slab", methods="erm,mmd")
+    fill(store, study, lambda spec: 0.6)
+    fill(store, replace(study, methods="mmd"), lambda spec: 0.6, data="another")
+    assert {cell.verdict for cell in table(study, store).cells} == {"reduced"}
+    assert "different copies" in str(table(study, store))
+
+
+def test_an_empty_cell_says_why(store):
+    (missing,) = table(Study(CMNIST, methods="erm", held_out="-90%"), store).cells
+    assert missing.verdict == "not run"
+    assert missing.notes[0].endswith(
+        "dgrepro run drm/colored-mnist --scale laptop --methods erm --held-out -90%"
+    )
+    (impossible,) = table(
+        Study(CMNIST, methods="erm", held_out="-90%", selection="balanced-validation")
+    ).cells
+    assert impossible.notes == ("balanced validation needs DRM's partners",)
+
+
+def test_csv_and_latex(store):
+    study = Study(CMNIST, methods="erm", held_out="-90%")
+    fill(store, study, lambda spec: 0.01 * (spec.seed + 1))
+    result = table(study, store)
+    (row,) = csv.DictReader(result.render("csv").splitlines())
+    assert list(row.values())[:16] == [
+        *(CMNIST, "drm", "3", "colored-mnist", "erm", "", "-90%", "accuracy", "validation", "laptop"),
+        *("3", "2", "2.00", "-0.48", "4.48", "10.0"),
+    ]
+    assert r"ERM & 2.0 $\pm$ 2.5 [10.0] & 3 $\times$ 2 \\" in result.render("latex")
+    assert r"method & -90\% &" in result.render("latex")

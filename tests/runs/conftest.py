@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from dgrepro import Study, plan
+from dgrepro.experiments import EXPERIMENTS
+from dgrepro.task import Task
+from dgrepro.training.run import execute
+from tests.runs.driver import EXTRA
+from tests.support import results
+
+
+@pytest.fixture
+def spawn():
+    """Starts Python processes, and ends them and their children with the test."""
+    started = []
+
+    def start(*arguments, **options):
+        environment = {**os.environ, "DGREPRO_SAVE_SECONDS": "0.1"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [sys.executable, *arguments]
+        started.append(psutil.Popen(command, env=environment, start_new_session=True, **pipes, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            for member in [*process.children(recursive=True), process]:
+                member.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def sweep(spawn):
+    def start(*arguments, **options):
+        return spawn("-m", "tests.runs.driver", "run", *arguments, "--device", "cpu", **options)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The results of ``test/slow``, trained in this process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DGREPRO_HOME", str(tmp_path_factory.mktemp("undisturbed")))
+        patch.setitem(EXPERIMENTS, "test/slow", EXTRA["test/slow"])
+        return {
+            spec.id: results(execute(Task(spec, device="cpu")).record) for spec in plan(Study("test/slow"))
+        }

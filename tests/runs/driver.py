@@ -1,0 +1,21 @@
+"""The real command line, with experiments whose runs last long enough to be interrupted, or diverge."""
+
+from dataclasses import replace
+
+from dgrepro.cli import main
+from dgrepro.experiments import EXPERIMENTS
+from dgrepro.spec import robustdg
+
+SLAB = EXPERIMENTS["matchdg/slab"]
+SMOKE = SLAB.scales["smoke"]
+EXTRA = {
+    name: replace(SLAB, name=name, methods=("erm", "perfmatch"), scales={"laptop": setup})
+    for name, setup in {
+        "test/slow": replace(SMOKE, protocol=robustdg(epochs=80)),
+        "test/diverges": replace(SMOKE, hparams={"erm": {"lr": 1e9}}),
+    }.items()
+}
+
+if __name__ == "__main__":
+    EXPERIMENTS.update(EXTRA)
+    main()

@@ -1,0 +1,110 @@
+from collections import Counter
+
+import pytest
+
+from dgrepro import Study, UsageError, dry_run, plan, run
+from dgrepro.experiments import EXPERIMENTS
+from dgrepro.runs import progress
+
+CMNIST = "drm/colored-mnist"
+
+
+def methods_in(*studies):
+    return Counter(spec.method.name for spec in plan(*studies))
+
+
+def test_the_published_sweeps_have_their_published_sizes():
+    counts = methods_in(Study(CMNIST, scale="paper", methods="erm,drm"))
+    assert counts == {"erm": 3 * 3 * 20, "drm-extractor": 3 * 3 * 20, "drm": 3 * 3 * 8}
+    assert set(methods_in(Study("matchdg/slab")).values()) == {10}
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
+def test_whole_seeds_come_first_and_first_stages_before_their_children(name, scale):
+    specs, seen = plan(Study(name, scale=scale, seeds=2)), set()
+    assert [spec.seed for spec in specs] == sorted(spec.seed for spec in specs)
+    for spec in specs:
+        assert spec.id not in seen
+        assert seen.issuperset(spec.first_stage)
+        seen.add(spec.id)
+
+
+def test_a_run_that_two_studies_share_is_planned_once_with_both_their_probes():
+    one = Study(CMNIST, methods="erm", held_out="+90%", seeds=1, draws=1)
+    oracle = Study(CMNIST, methods="erm", held_out="+90%", seeds=1, draws=1, selection="oracle-best")
+    assert [spec.probes for spec in plan(one)] == [()]
+    assert [spec.probes for spec in plan(one, oracle)] == [("test-curve",)]
+
+
+def test_only_leave_one_out_plans_pairs_of_held_out_domains():
+    assert methods_in(Study(CMNIST, scale="paper", methods="erm", selection="leave-one-out")) == {"erm": 360}
+    assert methods_in(Study(CMNIST, scale="paper", methods="erm", selection="oracle-last")) == {"erm": 180}
+
+
+def test_lists_may_be_typed_in_any_usual_way():
+    forms = ["erm,drm", " erm, drm,", ["erm", "drm"], ("erm", "drm", "erm")]
+    assert {Study(CMNIST, methods=form).methods for form in forms} == {("erm", "drm")}
+
+
+@pytest.mark.parametrize(
+    ("choices", "message"),
+    [
+        ({"methods": "erm,dmr"}, "Did you mean 'drm'"),
+        ({"methods": "drm+imr"}, r"Did you mean 'drm\+irm'"),
+        ({"methods": "drm-extractor"}, "Unknown method"),
+        ({"methods": []}, "one name or more"),
+        ({"methods": 1.5}, "one name or more"),
+        ({"held_out": "-90"}, "Did you mean '-90%'"),
+        ({"scale": "Paper"}, "Did you mean 'paper'"),
+        ({"seeds": "3"}, "whole number"),
+        ({"seeds": True}, "whole number"),
+        ({"draws": 0}, "whole number"),
+        ({"seeds": 10**9}, "from 1 to 100"),
+        ({"selection": "oracle"}, "oracle-last"),
+    ],
+)
+def test_a_wrong_choice_is_refused_with_its_mend(choices, message):
+    with pytest.raises(UsageError, match=message):
+        Study(CMNIST, **choices)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fresh": "false"}, "True or False"),
+        ({"max_hours": "1e-2"}, "number above 0"),
+        ({"workers": 0}, "whole number"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"device": "cuda:99"}, "no device 'cuda:99'"),
+        ({"precision": "half"}, "Unknown precision"),
+        ({"fresh": True}, "dgrepro data get mnist"),
+    ],
+)
+def test_a_sweep_stops_before_training(options, message, home, no_data):
+    with pytest.raises(UsageError, match=message):
+        run(Study("matchdg/slab", scale="smoke"), Study(CMNIST), **options)
+    assert not list(home.iterdir())
+
+
+def test_a_dry_run_names_runs_data_and_time_and_writes_nothing(home, no_data):
+    text = dry_run(Study(CMNIST, methods="erm,drm", seeds=1), fresh=True, workers=3)
+    assert "18 of 18 runs are missing" in text
+    assert "6 drm-extractor, 6 erm, 6 drm" in text
+    assert "dgrepro data get mnist" in text
+    assert "on this machine, 3 at a time" in text
+    assert not list(home.iterdir())
+
+
+def test_a_days_progress_is_a_few_lines_whose_estimate_follows_the_real_pace(home, monkeypatch, capsys):
+    now = 0
+    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: now}))
+    monkeypatch.setattr(progress, "run_seconds", lambda spec, device: 60.0)
+    report = progress.Progress(home / "log", "cpu")
+    report.finished("a run that took twice its estimate", 120.0)
+    while now < 86400:
+        now += 1
+        report.tick(["run"] * 20, [], workers=2)
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[0] == "1 of 21 runs done in 15 s; about 20 min left"
+    assert 24 < len(lines) == len((home / "log").read_text().splitlines()) < 200

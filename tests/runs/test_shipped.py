@@ -1,0 +1,96 @@
+"""The shipped records, adding to them, and verifying them."""
+
+from dataclasses import replace
+
+import pytest
+
+from dgrepro import Store, Study, UsageError, plan, table
+from dgrepro.paths import SHIPPED
+from dgrepro.runs import verify
+from dgrepro.runs.ship import is_reportable, ship
+from dgrepro.runs.store import shipped_shelf
+from dgrepro.task import Outcome
+from tests.support import add, dgrepro, made_up
+
+SHELF = shipped_shelf()
+SLAB_ERM = SHELF.find(plan(Study("matchdg/slab", methods="erm"))[0])
+
+
+def test_every_shipped_record_is_of_todays_code_and_a_clean_commit():
+    assert [
+        str(r.spec) for r in SHELF if not is_reportable(r.spec) or "dirty" in r.provenance["commit"]
+    ] == []
+    assert all(SHELF.partners(record.winner) for record in SHELF if record.winner)
+    assert sum(file.stat().st_size for file in SHIPPED.rglob("*")) < 25e6
+
+
+@pytest.mark.parametrize(
+    ("study", "seeds"), [(Study("matchdg/slab"), 10), (Study("drm/colored-mnist", methods="erm,drm"), 3)]
+)
+def test_the_headline_tables_are_shipped_whole(study, seeds):
+    assert {len(cell.values) for cell in table(study).cells} == {seeds}
+
+
+def test_verify_quick_replays_every_shipped_method(real_mnist):
+    result = dgrepro("verify", "--quick")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert len(result.stdout.splitlines()) == len({(r.spec.protocol.name, r.spec.method.name) for r in SHELF})
+    assert not [line for line in result.stdout.splitlines() if line.startswith("skipped") and "mnist" in line]
+
+
+def shelf_of(folder, *records):
+    (folder / "some.jsonl").write_text("".join(record.to_line() + "\n" for record in records))
+    return shipped_shelf(folder)
+
+
+def test_verify_quick_notices_other_losses_a_new_revision_and_missing_data(tmp_path, no_data):
+    def result(record):
+        (check,) = verify.replay_each_method(shelf_of(tmp_path, record))
+        return check.result
+
+    stale = replace(SLAB_ERM.spec, method=replace(SLAB_ERM.spec.method, revision=0))
+    assert result(SLAB_ERM) in (verify.IDENTICAL, verify.CLOSE)
+    assert result(replace(SLAB_ERM, losses=[1.01 * loss for loss in SLAB_ERM.losses])) == verify.DIFFERS
+    assert result(replace(SLAB_ERM, spec=stale)) == verify.DIFFERS
+    assert result(SHELF.find(plan(Study("drm/colored-mnist"))[0])) == verify.SKIPPED
+
+
+def test_a_whole_run_is_retrained(tmp_path):
+    elsewhere = replace(SLAB_ERM, provenance={**SLAB_ERM.provenance, "device": "another CPU, AVX2"})
+    (check,) = verify.retrain_sample(shelf_of(tmp_path, elsewhere), 3)
+    assert check.result in (verify.IDENTICAL, verify.CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("device", "shift", "expected"),
+    [
+        (None, 0, verify.IDENTICAL),
+        (None, 0.001, verify.DIFFERS),
+        ("a GPU", 0.001, verify.CLOSE),
+        ("a GPU", 0.2, verify.DIFFERS),
+    ],
+)
+def test_only_another_machine_is_allowed_a_tolerance(device, shift, expected):
+    test = [value - shift for value in SLAB_ERM.scores["test/accuracy/target"]]
+    provenance = {**SLAB_ERM.provenance, "device": device or SLAB_ERM.provenance["device"]}
+    again = replace(SLAB_ERM, scores={**SLAB_ERM.scores, "test/accuracy/target": test}, provenance=provenance)
+    assert verify.compare(SLAB_ERM, again).result == expected
+
+
+def test_ship_adds_real_runs_once_with_the_winners_table(tmp_path):
+    folder, store = tmp_path / "dgrepro" / "records", Store(shipped=False)
+    winner, loser, child, _ = plan(Study("drm/colored-mnist", methods="drm", held_out="-90%", seeds=1))
+    for spec in (winner, loser):
+        store._add(Outcome(made_up(spec), {"train": [1, 0]}))
+    smoke = plan(Study("drm/colored-mnist", scale="smoke"))[0]
+    add(store, replace(made_up(child), winner=winner.id), made_up(smoke))
+    with pytest.raises(UsageError, match="only to a checkout"):
+        ship(store, folder)
+
+    (tmp_path / "pyproject.toml").touch()
+    assert ship(store, folder) == {"colored-mnist.jsonl": 3}
+    assert [file.stem for file in folder.glob("partners/*")] == [winner.id]
+
+    add(store, made_up(child, [0.99]))
+    assert ship(store, folder) == {}
+    assert shipped_shelf(folder).find(child).scores["validation/accuracy"] == [0.5]

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from dgrepro import Store, Study, UsageError, plan
+from tests.support import add, made_up
+
+A, B = plan(Study("drm/colored-mnist", scale="smoke", methods="erm", held_out="+90%"))
+
+
+def test_a_cut_last_line_is_reported_and_passed_over(home, capsys):
+    (home / "records.jsonl").write_text(made_up(A).to_line() + "\n" + made_up(B).to_line()[:100])
+    store = Store()
+    assert (store.find(A), store.find(B)) == (made_up(A), None)
+    assert "records.jsonl, line 2" in capsys.readouterr().err
+
+    add(store, made_up(B))
+    assert store.find(B) == Store().find(B) == made_up(B)
+
+
+@pytest.mark.parametrize("line", ["[]", "3", "{}", '{"format": "one"}', '{"format": 1, "id": "x"}', "\0\0\0"])
+def test_a_line_that_is_no_record_is_passed_over(line, home, capsys):
+    (home / "records.jsonl").write_text(f"{line}\n{made_up(A).to_line()}\n")
+    assert Store().find(A) == made_up(A)
+    assert "line 1" in capsys.readouterr().err
+
+
+def test_a_store_saved_by_a_windows_editor_is_read_whole(home, capsys):
+    text = f"{made_up(A).to_line()}\r\n\r\n{made_up(B).to_line()}"
+    (home / "records.jsonl").write_bytes(text.encode("utf-8-sig"))
+    assert [Store().find(spec) for spec in (A, B)] == [made_up(A), made_up(B)]
+    assert not capsys.readouterr().err
+
+
+def test_a_newer_format_is_refused_by_name(home):
+    (home / "records.jsonl").write_text(json.dumps({"format": 2, "id": "abc", "new": "field"}) + "\n")
+    with pytest.raises(UsageError, match=r"records.jsonl, line 1: record abc has format 2.*Upgrade"):
+        Store()
+
+
+def test_the_newest_record_with_the_wanted_probes_is_found():
+    store, probed = Store(), A.with_probes("test-curve")
+    add(store, made_up(probed, [0.1]), made_up(A, [0.2]))
+    assert store.find(A) == made_up(A, [0.2])
+    assert store.find(probed) == made_up(probed, [0.1])
+    assert store.find(A.with_probes("pairs")) is None
+
+
+def test_ones_own_record_comes_before_the_shipped_one():
+    spec = plan(Study("matchdg/slab"))[0]
+    assert Store().find(spec) not in (None, made_up(spec))
+    assert Store(shipped=False).find(spec) is None
+    add(Store(), made_up(spec))
+    assert Store().find(spec) == made_up(spec)
+
+
+def test_a_file_is_no_store(home):
+    (home / "file").touch()
+    with pytest.raises(UsageError, match="must be a folder"):
+        Store(home / "file")

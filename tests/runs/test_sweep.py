@@ -1,0 +1,156 @@
+"""Sweeps as real processes, and the ways in which they get cut short."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from dgrepro import Store, Study, plan, run
+from dgrepro.data.mnist import FILES
+from dgrepro.runs.sweep import first_stage_winner
+from tests.support import results, stored, wait_for
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    return process.returncode, out, err
+
+
+def checkpoints(home):
+    return list(home.glob("cache/resume/*.safetensors"))
+
+
+def workers_of(driver):
+    return [child for child in driver.children() if "LokyProcess" in " ".join(child.cmdline())]
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def assert_complete(home, undisturbed):
+    records = stored(home)
+    assert len(records) == len(undisturbed)
+    assert {record.spec.id: results(record) for record in records} == undisturbed
+
+
+def test_ctrl_c_and_kill_9_lose_only_the_steps_since_a_checkpoint(sweep, home, undisturbed):
+    driver = sweep("test/slow", "--workers", "1")
+    wait_for(lambda: stored(home) and checkpoints(home))
+    (worker,) = workers_of(driver)
+    os.killpg(driver.pid, signal.SIGINT)  # as a terminal sends it
+    code, _, err = finish(driver)
+    assert (code, "Traceback" in err) == (130, False)
+    assert "Interrupted, with" in err
+    wait_for(lambda: has_ended(worker))
+
+    driver, before = sweep("test/slow", "--workers", "1"), len(stored(home))
+    wait_for(lambda: len(stored(home)) > before and checkpoints(home))
+    (worker,) = workers_of(driver)
+    driver.kill()
+    wait_for(lambda: has_ended(worker))
+
+    assert finish(sweep("test/slow", "--workers", "1"))[0] == 0
+    assert_complete(home, undisturbed)
+    assert any("resumed_at" in record.provenance for record in stored(home))
+
+
+def test_a_dead_worker_fails_its_own_run_only_and_that_is_retried(sweep, home, undisturbed):
+    driver = sweep("test/slow", "--workers", "2")
+    wait_for(lambda: checkpoints(home))
+    workers_of(driver)[0].kill()
+    code, _, err = finish(driver)
+    (lost,) = undisturbed.keys() - {record.spec.id for record in stored(home)}
+    assert code == 1
+    assert lost in err.partition("These runs failed")[2]
+
+    code, _, err = finish(sweep("test/slow"))
+    assert (code, "Training 1 of 4 runs" in err) == (0, True)
+    assert_complete(home, undisturbed)
+
+
+def test_two_sweeps_share_a_store_and_train_nothing_twice(sweep, home, undisturbed):
+    first, second = map(finish, [sweep("test/slow", "--workers", "1") for _ in range(2)])
+    assert first[:2] == second[:2]
+    assert (first[0], "not run" in first[1]) == (0, False)
+    assert_complete(home, undisturbed)
+
+
+def test_a_full_disk_stops_the_sweep_and_leaves_the_store_whole(sweep, home):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+
+    arguments = "matchdg/slab", "--scale", "smoke", "--methods", "erm,mmd", "--workers", "1"
+    code, _, err = finish(sweep(*arguments, preexec_fn=little_room))
+    assert (code, "Traceback" in err) == (2, False)
+    assert "Earlier records are safe" in err
+    assert 0 < len(stored(home)) < 4
+    assert (home / "records.jsonl").read_text().endswith("\n")
+
+    assert finish(sweep(*arguments))[0] == 0
+    assert len(stored(home)) == 4
+
+
+def test_crashes_and_divergence_do_not_stop_the_other_runs(sweep, home, no_data):
+    (no_data / "MNIST" / "raw").mkdir(parents=True)
+    for name in FILES:
+        (no_data / "MNIST" / "raw" / name).write_text("<html>Not found</html>")
+    arguments = "--seeds", "1", "--draws", "1", "--workers", "1", "--methods", "erm"
+    code, _, err = finish(sweep("drm/colored-mnist", "test/diverges", *arguments, "--fresh"))
+    assert code == 1
+    assert "erm on colored-mnist without -90%" in err.partition("These runs failed")[2]
+    assert "dgrepro data get mnist" in err
+    assert "Traceback" in (home / "sweep.log").read_text()
+    assert [record.diverged for record in stored(home)] == [True]
+
+    code, out, _ = finish(sweep("test/diverges", *arguments))
+    assert (code, "1 of 1 runs diverged" in out) == (0, True)
+
+
+def test_a_time_limit_leaves_the_first_seed(sweep, home):
+    code, out, err = finish(sweep("test/slow", "--workers", "2", "--max-hours", "0.0002"))
+    assert (code, "leaves 2 for next time" in err) == (0, True)
+    assert {(record.spec.method.name, record.spec.seed) for record in stored(home)} == {
+        ("erm", 0),
+        ("perfmatch", 0),
+    }
+    assert out.count("1 × 1") == 2
+
+
+def test_children_get_the_winners_partners_and_a_lost_table_is_made_again(home):
+    choices = {"scale": "smoke", "held_out": "-90%", "seeds": 1, "draws": 2}
+    study = Study("drm/colored-mnist", methods="drm", **choices)
+    assert run(study, workers=1) == 4
+    assert run(study) == 0
+    *first, a, b = (Store().find(spec) for spec in plan(study))
+    assert a.winner == b.winner == first_stage_winner(first).spec.id
+
+    for table in home.glob("partners/*"):
+        table.unlink()
+    composed = Study("drm/colored-mnist", methods="drm+irm", **choices)
+    assert run(composed, workers=1) == 3
+    assert Store().find(plan(composed)[-1]).provenance["partners"] == a.provenance["partners"]
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import dgrepro.cli as c; c.table_command(format='csv')", "torch sklearn pandas"),
+        (
+            "import dgrepro.cli, dgrepro.training.run",
+            "IPython papermill jupyter_book distributed pooch captum timm",
+        ),
+    ],
+)
+def test_commands_load_only_what_they_need(code, unwanted):
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True
+    )
+    assert not set(loaded.splitlines()[-1].split()) & set(unwanted.split())

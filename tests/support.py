@@ -1,0 +1,62 @@
+"""Helpers that several test files share."""
+
+import subprocess
+import sys
+import time
+
+from dgrepro import Study, plan
+from dgrepro.experiments.methods import METHODS
+from dgrepro.record import Record
+from dgrepro.task import Outcome, Task
+from dgrepro.training.run import execute
+
+SMOKE = {"domainbed": ("drm/colored-mnist", "-90%"), "robustdg": ("matchdg/slab", "target")}
+EVERY_METHOD = [(protocol, name) for protocol, cards in METHODS.items() for name in cards]
+
+
+def smoke_task(protocol, method):
+    """A method's smoke run, with the partners of its first stage if it has one."""
+    experiment, held_out = SMOKE[protocol]
+    *first, spec = plan(Study(experiment, scale="smoke", methods=method, held_out=held_out, seeds=1))
+    if not first:
+        return Task(spec, device="cpu")
+    return Task(spec, first[0].id, execute(Task(first[0], device="cpu")).partners, device="cpu")
+
+
+def results(record):
+    """All of a record but its provenance."""
+    return {name: value for name, value in vars(record).items() if name != "provenance"}
+
+
+def made_up(spec, validation=(0.5,), test=(0.5,), data="copy", probes=None, **scores):
+    """A record with the given curves, for tests of what is done with records."""
+    series = {"validation/accuracy": list(validation), **scores}
+    if spec.first_stage:
+        series.setdefault("balanced-validation/accuracy", list(validation))
+    series |= {f"test/accuracy/{name}": list(test) for name in spec.held_out}
+    provenance = {"data": data, "cpu_seconds": 1.0}
+    return Record(spec, list(range(1, len(validation) + 1)), series, [1.0], provenance, probes=probes or {})
+
+
+def add(store, *records):
+    for record in records:
+        store._add(Outcome(record))
+
+
+def dgrepro(*arguments):
+    command = [sys.executable, "-m", "dgrepro", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def stored(home):
+    """Every whole line of a store, as a record."""
+    file = home / "records.jsonl"
+    return [Record.from_line(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found

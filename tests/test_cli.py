@@ -1,0 +1,52 @@
+import csv
+
+import pytest
+
+from dgrepro.experiments import EXPERIMENTS
+from tests.support import dgrepro
+
+COLUMNS = (
+    "experiment paper table dataset method variant setting metric selection scale seeds draws mean low high "
+    "published source verdict note"
+)
+
+
+def test_list_names_every_experiment():
+    assert set(EXPERIMENTS) <= set(dgrepro("list").stdout.split())
+
+
+def test_the_whole_report_as_csv_needs_no_data(no_data):
+    result = dgrepro("table", "--format", "csv")
+    rows = list(csv.DictReader(result.stdout.splitlines()))
+    assert (list(rows[0]), result.stderr) == (COLUMNS.split(), "")
+    assert {row["scale"] for row in rows} == {"laptop", "paper"}
+    assert all((row["verdict"] == "not run") == (row["mean"] == "") for row in rows)
+    assert all(row["note"] for row in rows if row["verdict"] == "not run")
+    headline = {
+        "table": "3",
+        "method": "drm",
+        "setting": "-90%",
+        "scale": "laptop",
+        "published": "69.7",
+        "seeds": "3",
+    }
+    assert sum(headline.items() <= row.items() for row in rows) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run drm/coloured-mnist", "Did you mean 'drm/colored-mnist'"),
+        ("run drm/colored-mnist --fresh --held-out -90%", "dgrepro data get mnist"),
+        ("run matchdg/slab --methods drm", "Unknown method 'drm'"),
+        ("run matchdg/slab --draws 2", "fixed hyperparameters"),
+        ("table --format html", "Choose from: text, csv, markdown, latex"),
+        ("verify --sample 0", "whole number"),
+        ("data get minst", "Did you mean 'mnist'"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_trains_nothing(arguments, message, home, no_data):
+    result = dgrepro(*arguments.split())
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+    assert not list(home.iterdir())

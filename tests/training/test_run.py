@@ -1,0 +1,169 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from dgrepro import Study, UsageError, plan
+from dgrepro.data import build
+from dgrepro.spec import Part
+from dgrepro.task import Task
+from dgrepro.training import run
+from dgrepro.training.examples import sources_of
+from dgrepro.training.loop import Trainer
+from dgrepro.training.run import execute
+from tests.support import EVERY_METHOD, results, smoke_task
+
+CPU = torch.device("cpu")
+
+
+def with_hparams(task, **hparams):
+    method = task.spec.method
+    return replace(
+        task, spec=replace(task.spec, method=replace(method, options={**method.options, **hparams}))
+    )
+
+
+def trainer(task):
+    data = build(task.spec.dataset, task.spec.seed)
+    return Trainer(task.spec, sources_of(data, task.spec.held_out, CPU), task.partners, "float32")
+
+
+def scrambled(data):
+    """The same data, with noise for inputs and one class for labels in the last domain."""
+    held_out, x, y = data.domains[-1], data.x.copy(), data.y.copy()
+    rows = np.r_[held_out.train, held_out.validation, held_out.test]
+    x[rows], y[rows] = np.random.RandomState(0).uniform(0, 255, x[rows].shape), 0
+    return replace(data, x=x, y=y)
+
+
+@pytest.mark.parametrize(("protocol", "method"), EVERY_METHOD)
+def test_the_held_out_domain_affects_only_its_own_scores(protocol, method):
+    task = smoke_task(protocol, method)
+    task = replace(task, spec=task.spec.with_probes("test-curve"))
+    data = build(task.spec.dataset, task.spec.seed)
+    plain, other = (execute(task, version).record for version in (data, scrambled(data)))
+    differing = {name.split("/")[0] for name in plain.scores if plain.scores[name] != other.scores[name]}
+    assert plain.losses == other.losses
+    assert {"test"} <= differing <= {"test", "test-validation"}
+
+
+def test_the_held_out_domain_does_not_affect_the_partners():
+    spec = plan(Study("drm/colored-mnist", scale="smoke", methods="drm", held_out="-90%"))[0]
+    data = build(spec.dataset, spec.seed)
+    plain, other = (execute(Task(spec, device="cpu"), version) for version in (data, scrambled(data)))
+    assert results(plain.record) == results(other.record)
+    np.testing.assert_equal(plain.partners, other.partners)
+
+
+@pytest.mark.parametrize(("protocol", "method"), EVERY_METHOD)
+def test_a_resumed_run_gives_the_same_record(protocol, method, monkeypatch, home):
+    task = smoke_task(protocol, method)
+    whole = execute(task).record
+    save = run.save
+
+    def save_then_stop(path, key, history, method):
+        save(path, key, history, method)
+        if len(history.steps) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setenv("DGREPRO_SAVE_SECONDS", "0")
+    monkeypatch.setattr(run, "save", save_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        execute(task)
+    resumed = execute(task).record
+
+    assert resumed.provenance["resumed_at"] == whole.steps[1]
+    assert results(resumed) == results(whole)
+    assert not list(home.rglob("*.safetensors"))
+
+
+def test_a_damaged_checkpoint_only_restarts_the_run(home):
+    task = smoke_task("domainbed", "erm")
+    whole = execute(task).record
+    (home / "cache" / "resume").mkdir(parents=True)
+    (home / "cache" / "resume" / f"{task.spec.id}.safetensors").write_bytes(b"half a file")
+    assert results(execute(task).record) == results(whole)
+
+
+def test_probes_do_not_change_a_run_and_only_selected_checkpoints_are_tested():
+    task = smoke_task("domainbed", "drm")
+    curve, plain = (
+        execute(replace(task, spec=replace(task.spec, probes=p))).record for p in (("test-curve",), ())
+    )
+    chosen = {np.argmax(plain.scores[f"{rule}/accuracy"]) for rule in ("validation", "balanced-validation")}
+    tested = chosen | {len(plain.steps) - 1}
+    expected = [value if i in tested else None for i, value in enumerate(curve.scores["test/accuracy/-90%"])]
+    assert plain.scores == {**curve.scores, "test/accuracy/-90%": expected}
+
+
+def test_drm_without_its_partners_weight_is_erm_on_the_same_anchors():
+    erm = execute(smoke_task("domainbed", "erm")).record
+    drm = execute(with_hparams(smoke_task("domainbed", "drm"), match_data=0.0)).record
+    assert drm.losses == pytest.approx(erm.losses, rel=1e-4)
+
+
+def test_drms_loss_divides_by_the_anchors_alone():
+    stage = trainer(with_hparams(smoke_task("domainbed", "drm"), match_data=0.5))
+    (batch,) = stage.sources.train.batches(stage._plan(0))
+    losses = cross_entropy(stage.method(batch.x), batch.y, reduction="none").detach()
+    anchors, partners = losses[batch.weight == 1], losses[batch.weight == 0.5]
+    assert len(anchors) == 16 >= len(partners) > 0
+    assert stage.advance(0)[0] == pytest.approx(anchors.mean() + 0.5 * len(partners) / 16 * partners.mean())
+
+
+def test_stage_1_finds_the_colour():
+    study = Study("demo/colored-digits", scale="smoke", methods="drm")
+    spec = replace(plan(study)[0], dataset=Part("colored-digits", {"rows": 600}), held_out=("+80%",))
+    spec = replace(spec, protocol=replace(spec.protocol, options={"steps": 41, "checkpoint_every": 40}))
+    record = execute(Task(spec, device="cpu")).record
+    # Only colour and class together tell +90% from -90%, at best nine times in ten.
+    assert record.scores["validation/accuracy"][-1] > 0.85
+    assert record.probes["partners"]["same spurious"] > 0.95
+
+
+@pytest.mark.parametrize(("method", "main_epochs"), [("dann", [4]), ("c-dann", [2])])
+def test_the_slab_discriminators_take_turns_by_epoch(method, main_epochs):
+    stage, moved = trainer(smoke_task("robustdg", method)), []
+    for epoch in range(5):
+        before = next(stage.method.featurizer.parameters()).clone()
+        stage.advance(epoch)
+        moved += [] if torch.equal(before, next(stage.method.featurizer.parameters())) else [epoch]
+    assert moved == main_epochs
+
+
+def test_the_slab_gradient_penalty_has_the_authors_slip():
+    stage = trainer(smoke_task("robustdg", "dann"))
+    batch, method = next(stage.sources.train.batches(stage._plan(1))), stage.method
+    z = method.featurizer(batch.x)
+    logits = method.discriminator(z)
+    (slope,) = torch.autograd.grad(logits.softmax(1).gather(1, batch.domain[:, None]).sum(), z)
+    gap = len(z) - 2 * batch.domain.sum()
+    expected = cross_entropy(logits, batch.domain) + 0.1 * gap**2 * slope.square().sum(1).mean()
+    assert gap != 0
+    torch.testing.assert_close(method.discriminator_loss(z, batch), expected)
+
+
+def test_a_run_that_diverges_is_recorded_as_such():
+    record = execute(with_hparams(smoke_task("robustdg", "erm"), lr=1e9)).record
+    assert record.diverged
+    assert record.scores["validation/loss"] == [None]
+    assert "NaN" not in record.to_line()
+
+
+def test_provenance_has_no_path_or_host(home):
+    provenance = execute(smoke_task("robustdg", "erm")).record.provenance
+    assert {"commit", "versions", "device", "precision", "data", "seconds"} <= provenance.keys()
+    assert "/" not in str(provenance)
+
+
+def test_methods_that_cannot_apply_say_why():
+    first = plan(Study("drm/colored-mnist", scale="smoke", methods="drm"))[0]
+    with pytest.raises(UsageError, match="needs 2 training domains"):
+        execute(Task(replace(first, held_out=("+80%", "-90%"))))
+    task = smoke_task("robustdg", "perfmatch")
+    with pytest.raises(UsageError, match="needs object identities"):
+        execute(task, replace(build(task.spec.dataset, 0), factors={}))
+    with pytest.raises(UsageError, match="another copy of the data"):
+        execute(replace(smoke_task("domainbed", "drm"), data="elsewhere"))
