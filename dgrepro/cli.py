@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from dgrepro.errors import UsageError, check_count, check_name
-from dgrepro.report.catalogue import all_tables, catalogue
+from dgrepro.report.catalogue import all_cells, all_tables, catalogue
 from dgrepro.report.formats import FORMATS, chosen_hparams, render
 from dgrepro.report.table import table
 from dgrepro.runs.dry_run import dry_run
@@ -93,6 +93,9 @@ def table_command(
     """Print our results beside the published ones."""
     check_name(format, FORMATS, "format")
     choices = _choices(scale, methods, held_out, seeds, draws, selection)
+    if experiment is None and format == "csv" and not hparams:
+        print(all_cells(**choices))
+        return
     tables = all_tables(**choices) if experiment is None else [table(Study(experiment, **choices))]
     print(chosen_hparams(tables) if hparams else render(tables, format))
 
@@ -101,8 +104,10 @@ def table_command(
 def report_command(
     scale: Scale = None,
     train: Annotated[bool, Option("--train", help="Train the runs that have no record.")] = False,
-    only: Annotated[list[str] | None, Option(metavar="NOTEBOOK", help="Execute just this notebook.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Build the book here.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NOTEBOOK", help="Execute this one, and others only if out of date.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Build the book in DIR/html.")] = None,
 ) -> None:
     """Execute the notebooks, build the book, and print the page to open."""
     from dgrepro.report.book import build_report

@@ -7,6 +7,8 @@ from dgrepro.data import DATASETS
 from dgrepro.errors import UsageError, check_name
 from dgrepro.experiments import EXPERIMENTS, SCALES
 from dgrepro.experiments.methods import METHODS, method_names
+from dgrepro.report import summary
+from dgrepro.report.formats import as_csv, csv_row
 from dgrepro.report.table import Table, table
 from dgrepro.runs.store import Store
 from dgrepro.runs.study import Study
@@ -40,7 +42,7 @@ def catalogue() -> str:
 def all_tables(
     scale: str | None = None, methods: str | None = None, held_out: str | None = None, **choices: Any
 ) -> list[Table]:
-    """The report's tables at ``scale``, or at every scale but smoke, each with those methods that it knows."""
+    """The tables at ``scale``, or at every scale but smoke, each with those methods that it knows."""
     if held_out is not None:
         raise UsageError("Domains differ between experiments. Name an experiment to use --held-out.")
     known = dict.fromkeys(name for protocol in METHODS for name in method_names(protocol))
@@ -55,3 +57,17 @@ def all_tables(
             if rows != []:
                 tables.append(table(Study(experiment.name, scale=one, methods=rows, **choices), store))
     return tables
+
+
+def all_cells(scale: str | None = None, methods: str | None = None, **choices: Any) -> str:
+    """As CSV, the cells of ``all_tables`` and then those of the DRM paper's summary tables."""
+    rows = [csv_row(found, cell) for found in all_tables(scale, methods, **choices) for cell in found.cells]
+    asked = [name.strip() for name in methods.split(",")] if methods else None
+    names, store = asked and [name for name in asked if name in method_names("domainbed")], Store()
+    for number in summary.SETTINGS if names != [] else ():
+        for one in [scale] if scale else SCALES[1:]:
+            studies = summary.studies(
+                number, summary.datasets_of(number), scale=one, methods=names, **choices
+            )
+            rows += summary.summarise(number, studies, store).csv_rows()
+    return as_csv(rows)

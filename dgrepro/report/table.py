@@ -1,6 +1,7 @@
 """A study's table: a pure function of records."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dgrepro.errors import check_name
 from dgrepro.published import CAVEATS
@@ -53,6 +54,14 @@ class Table:
 
     def __str__(self) -> str:
         return self.render()
+
+    def _repr_html_(self) -> str:
+        from dgrepro.report.markup import table_html
+
+        return table_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))  # the dataclass's own repr would spell out every record
 
 
 def table(study: Study, store: Store | None = None) -> Table:

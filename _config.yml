@@ -1,0 +1,28 @@
+title: DRM and MatchDG, reproduced
+author: the dgrepro contributors
+copyright: ""
+only_build_toc_files: true
+exclude_patterns: [".*", _build, notebooks]
+# papermill has executed the notebooks already: see dgrepro/report/book.py.
+execute: {execute_notebooks: "off", stderr_output: remove}
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
+bibtex_bibfiles: [book/references.bib]
+sphinx:
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx-mathjax-offline]
+  recursive_update: true
+  config:
+    html_theme_options:
+      navbar_persistent: [] # or there is a second search bar, and no menu on phones
+      footer_content_items: []
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_context: {default_mode: auto}
+    myst_heading_anchors: 3
+    nb_merge_streams: true
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
+    bibtex_reference_style: author_year
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    napoleon_use_ivar: true

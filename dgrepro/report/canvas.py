@@ -1,0 +1,48 @@
+"""The look that all figures share."""
+
+import io
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from dgrepro.report.markup import Output, picture
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED, PURPLE, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#555555"
+WIDTH = 8.0  # inches, which fill the book's column
+
+P = ParamSpec("P")
+
+
+def styled(draw: Callable[P, Output]) -> Callable[P, Output]:
+    """Draw in our style, and leave the notebook's own settings as they are."""
+
+    @wraps(draw)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Output:
+        style: Any = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
+        with mpl.rc_context(style | {"grid.color": "#e8e8e8", "text.parse_math": False}):
+            return draw(*args, **kwargs)
+
+    return wrapper
+
+
+def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, Any]:
+    """A figure and its axes, as [row, column]."""
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def finish(figure: Figure, caption: str) -> Output:
+    """Add one legend for all panels, and the caption."""
+    handles = {
+        label: h for ax in figure.axes for h, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    if handles:
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=150)
+    return picture(png.getvalue(), caption)

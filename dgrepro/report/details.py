@@ -1,0 +1,120 @@
+"""The small tables around a main one: paired gaps, selection rules, partners and hyperparameters."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from dgrepro.record import Record
+from dgrepro.report.cells import NOT_RUN, Cell
+from dgrepro.report.findings import cell_of, direction
+from dgrepro.report.markup import Output, folded, grid, prose
+from dgrepro.report.table import Table
+from dgrepro.selection import BALANCED, LEAVE_ONE_OUT, ORACLE_BEST, ORACLE_LAST, RULES, VALIDATION
+from dgrepro.stats import Estimate
+
+RULE_NAMES = {
+    VALIDATION: "plain validation",
+    BALANCED: "balanced validation",
+    LEAVE_ONE_OUT: "leave one out",
+    ORACLE_LAST: "oracle, last checkpoint",
+    ORACLE_BEST: "oracle, best checkpoint",
+}
+
+
+def gaps(table: Table, settings: Sequence[str] | None = None) -> Output:
+    """Each method minus ERM, paired by seed."""
+    columns = [name for name in table.settings if settings is None or name in settings]
+    rows = []
+    for method in table.methods if "erm" in table.methods else []:
+        found = [table.gap(method, "erm", setting) for setting in columns]
+        if method != "erm" and any(found):
+            rows.append([table.cell(method, columns[0]).label, *map(_gap, found)])
+    if not rows:
+        return prose("A paired gap needs records of ERM and of another method. There are none yet.")
+    remark = (
+        "Points of accuracy, ± the 95% Student t interval. Methods share a seed's data, so the differences "
+        "are taken within seeds. ▲ and ▼ mark an interval that excludes 0, with no correction for making "
+        "several comparisons."
+    )
+    return grid("Gap to ERM", [["method", *columns], *rows], [remark])
+
+
+def by_rule(tables: Sequence[Table], setting: str) -> Output:
+    """The same runs under several selection rules, a table for each."""
+    rules = [table.cells[0].selection for table in tables]
+    rows = [["method", *(RULE_NAMES[rule] for rule in rules)]]
+    for method in tables[0].methods:
+        cells = [table.cell(method, setting) for table in tables]
+        rows.append([cells[0].label, *map(_result, cells)])
+    remarks = [f"“{RULE_NAMES[rule].capitalize()}” means {RULES[rule]}." for rule in rules]
+    remarks.append("An oracle looks at the held-out domain. It is a diagnosis, and never a method's result.")
+    remarks += dict.fromkeys(
+        f"{c.label} under {RULE_NAMES[c.selection]}: {c.notes[0]}"
+        for table in tables
+        for c in table.cells
+        if not c.values and c.setting == setting and c.selection != VALIDATION
+    )
+    return grid(f"Accuracy on {setting} by selection rule", rows, remarks)
+
+
+def first_stages(cell: Cell) -> list[Record]:
+    """For each seed, the stage 1 run that supplied the partners."""
+    records = {record.spec.id: record for record in cell.records}
+    return [records[choice.record.winner] for choice in cell.chosen.values() if choice.record.winner]
+
+
+def partners(table: Table) -> Output:
+    """What DRM's partners have in common with their anchors."""
+    shares = {"same spurious": "same colour", "same true-class": "same shape class", "used": "ever a partner"}
+    rows = []
+    for setting in table.settings:
+        cell = cell_of(table, "drm", setting)
+        if cell and (stages := first_stages(cell)):
+            columns = [[max(filter(None, r.scores[f"{VALIDATION}/accuracy"])) for r in stages]]
+            columns += [[r.probes["partners"][name] for r in stages] for name in shares]
+            rows.append([setting, *map(_share, columns)])
+    if not rows:
+        return prose("DRM has no record here yet, so there are no partners to describe.")
+    remarks = [
+        "Percent; with several seeds, their mean and range.",
+        "Stage 1 accuracy is at telling the two training environments apart, given the label; chance is 50.",
+        "The other columns count training images. The shape class is the label before noise.",
+    ]
+    head = ["held out", "stage 1 accuracy", *shares.values()]
+    return grid("DRM's partners", [head, *rows], remarks)
+
+
+def hyperparameters(table: Table) -> Output:
+    """The selected checkpoint and hyperparameters behind each seed of each cell."""
+    rows = []
+    for cell in table.cells:
+        for seed, choice in cell.chosen.items():
+            record = choice.record
+            options = ", ".join(
+                f"{name} {_value(value)}" for name, value in record.spec.method.options.items()
+            )
+            step, accuracy = record.steps[choice.checkpoint], cell.values[seed]
+            rows.append([cell.label, cell.setting, str(seed), f"{accuracy:.1f}", str(step), options])
+    if not rows:
+        return prose("Nothing has been selected, because there are no records yet.")
+    head = ["method", "held out", "seed", "accuracy", "step", "hyperparameters"]
+    shown = grid("Selected runs", [head, *rows])
+    return Output(shown.text, folded(f"Show the {len(rows)} selected runs", shown.html))
+
+
+def _gap(gap: Estimate | None) -> str:
+    if gap is None:
+        return NOT_RUN
+    return f"{gap:+.1f}" + {"above": " ▲", "below": " ▼"}.get(direction(gap), "")
+
+
+def _share(values: Sequence[float]) -> str:
+    spread = f" ({100 * min(values):.0f}–{100 * max(values):.0f})" if len(values) > 1 else ""
+    return f"{100 * fmean(values):.1f}{spread}"
+
+
+def _result(cell: Cell) -> str:
+    return f"{cell.estimate:.1f}" if cell.estimate else NOT_RUN
+
+
+def _value(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

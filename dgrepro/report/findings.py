@@ -1,0 +1,160 @@
+"""Sentences about results. Any wording that depends on a result is chosen here, from the records."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from dgrepro.report.cells import NOT_RUN, REDUCED, Cell
+from dgrepro.report.markup import Output, bullets, prose
+from dgrepro.report.table import Table
+from dgrepro.runs.estimate import duration
+from dgrepro.stats import Estimate
+
+HARD, TARGET = "-90%", "target"
+SMOKE = "At smoke scale these numbers only show that the code runs; they are not findings."
+
+
+def cell_of(table: Table, method: str, setting: str) -> Cell | None:
+    """The cell, if the table has it and it has a result."""
+    return next((c for c in table.cells if (c.method, c.setting) == (method, setting) and c.values), None)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def direction(gap: Estimate) -> str:
+    """What a paired gap's interval allows one to say."""
+    if gap.low is None or gap.high is None:
+        return "one seed"
+    return "above" if gap.low > 0 else "below" if gap.high < 0 else "no clear gap"
+
+
+def versus(table: Table, method: str, baseline: str, setting: str) -> str:
+    """Two methods' accuracies and their paired gap, as far as there are records."""
+    ours, base = cell_of(table, method, setting), cell_of(table, baseline, setting)
+    scores = [f"{c.label} scores {_mean(c):.1f}%" for c in (ours, base) if c]
+    gap = table.gap(method, baseline, setting) if ours and base else None
+    if not (ours and base and gap):
+        return f"{listed(scores)}, and the comparison is not run yet" if scores else "nothing is run yet"
+    both = f"{scores[0]} and {base.label} {_mean(base):.1f}%"
+    if gap.low is None:
+        return f"{both}, on one seed and so with no interval"
+    seeds = count(len(ours.values.keys() & base.values.keys()), "seed")
+    interval = f"95% interval {gap.low:.1f} to {gap.high:.1f}, {seeds}"
+    size = f"{abs(gap.mean):.1f} points"
+    words = {"above": f"a gain of {size}", "below": f"a loss of {size}"}
+    return f"{both}: {words.get(direction(gap), 'no clear gap')} ({interval})"
+
+
+def live(digits: Table, slabs: Table) -> str:
+    return _qualified(
+        digits,
+        f"On digits whose colour is reversed, {versus(digits, 'drm', 'erm', HARD)}.",
+        f"On the slab target, {versus(slabs, 'perfmatch', 'erm', TARGET)}.",
+    )
+
+
+def colored_mnist(table: Table, full_size: Table) -> str:
+    """``table`` has ERM and DRM on -90%, and ``full_size`` the same at the paper's size."""
+    sentences = [f"With the colour reversed ({HARD}), {versus(table, 'drm', 'erm', HARD)}."]
+    drm, erm = (table.cell(method, HARD) for method in ("drm", "erm"))
+    sentences.append(f"The paper has {drm.published[0].mean:.1f}% and {erm.published[0].mean:.1f}%.")
+    if drm.values and drm.verdict != REDUCED:
+        sentences.append(f"The verdict on its DRM figure is: {drm.verdict}.")
+    elif drm.values:
+        sentences.append("Our runs are reduced from its protocol, so they do not judge those figures.")
+    if table.study.scale == "laptop" and (full := cell_of(full_size, "drm", HARD)):
+        sentences.append(f"One run of DRM at full size, with no search, scores {_mean(full):.1f}%.")
+    return _qualified(table, *sentences)
+
+
+def selection(tables: Sequence[Table]) -> Output:
+    """What plain validation does to DRM. The tables are under the plain and the balanced rule."""
+    plain, balanced = (cell_of(table, "drm", HARD) for table in tables)
+    if not (plain and balanced):
+        return prose("DRM has no record here yet, so the rules cannot be compared.")
+    return prose(
+        f"The same DRM runs score {_mean(balanced):.1f}% when balanced validation chooses among them, "
+        f"and {_mean(plain):.1f}% when plain validation does."
+    )
+
+
+def slab(table: Table) -> str:
+    return _qualified(
+        table,
+        f"On the target domain, {versus(table, 'perfmatch', 'erm', TARGET)}.",
+        _others(table),
+        *verdicts([cell for cell in table.cells if cell.setting == TARGET], "target figures"),
+    )
+
+
+def verdicts(cells: Sequence[Cell], noun: str) -> list[str]:
+    """For each source, how many of its figures got each verdict."""
+    sentences = []
+    for source in dict.fromkeys(figure.source for cell in cells for figure in cell.published):
+        found = [c.verdict_on(figure) for c in cells for figure in c.published if figure.source == source]
+        if set(found) - {NOT_RUN, REDUCED}:
+            tally = ", ".join(f"{number} {verdict}" for verdict, number in Counter(found).most_common())
+            sentences.append(f"Verdicts on the {source}'s {len(found)} {noun}: {tally}.")
+    return sentences
+
+
+def nearer_rule(validated: Table, oracle: Table) -> Output:
+    """For each source, whether its target figures lie nearer to our validated results or our oracle's."""
+    cells = [(c, cell_of(oracle, c.method, TARGET)) for c in validated.cells if c.setting == TARGET]
+    pairs = [(cell, best) for cell, best in cells if cell.values and best]
+    sentences = []
+    for source in dict.fromkeys(figure.source for cell, _ in pairs for figure in cell.published):
+        apart = [
+            (abs(figure.mean - _mean(cell)), abs(figure.mean - _mean(best)))
+            for cell, best in pairs
+            for figure in cell.published
+            if figure.source == source
+        ]
+        plain, best = (fmean(column) for column in zip(*apart, strict=True))
+        sentences.append(
+            f"The {source}'s figures lie on average {plain:.1f} points from our source-validated ones, and "
+            f"{best:.1f} from our oracle's. The oracle is the nearer for {sum(b < a for a, b in apart)} "
+            f"of {count(len(apart), 'method')}."
+        )
+    return bullets(sentences) if sentences else prose("There are no records yet to compare.")
+
+
+def cost(tables: Iterable[Table]) -> str:
+    records = {r.spec.id: r for table in tables for cell in table.cells for r in cell.records}.values()
+    if not records:
+        return "No finished cell shows the cost yet; the parameter dry_run estimates it."
+    seconds = sum(record.provenance["cpu_seconds"] for record in records)
+    devices = listed(sorted({record.provenance["device"] for record in records}))
+    return (
+        f"The {count(len(records), 'record')} behind these results took {duration(seconds)} "
+        f"of processor time, on {devices}."
+    )
+
+
+def _others(table: Table) -> str:
+    """Which of the slab table's other methods the seeds can tell from ERM."""
+    others = [c for c in table.cells if c.setting == TARGET and c.method not in ("erm", "perfmatch")]
+    gaps = [(c.label, table.gap(c.method, "erm", TARGET)) for c in others if "erm" in table.methods]
+    judged = [(label, direction(gap)) for label, gap in gaps if gap and gap.low is not None]
+    if not judged:
+        return ""
+    parts = [
+        f"{listed(names)} {'is' if len(names) == 1 else 'are'} clearly {side} ERM"
+        for side in ("above", "below")
+        if (names := [label for label, found in judged if found == side])
+    ]
+    return f"Of {count(len(judged), 'other method')}, {'; '.join(parts) or 'none differs clearly from ERM'}."
+
+
+def _qualified(table: Table, *sentences: str) -> str:
+    return " ".join(filter(None, [SMOKE if table.study.scale == "smoke" else "", *sentences]))
+
+
+def _mean(cell: Cell) -> float:
+    return fmean(cell.values.values())

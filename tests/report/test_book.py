@@ -1,0 +1,152 @@
+"""The build: the real book once, and a one-chapter book for all that can go wrong."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import unquote
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from dgrepro import UsageError
+from dgrepro.report import book
+from dgrepro.report.book import build_report
+
+ROOT = Path(__file__).parents[2]
+KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+
+
+def build(out, only=(), train=False):
+    return build_report("smoke", train, list(only), out)
+
+
+def write_notebook(sources, name, code):
+    parameters = new_code_cell("scale = None\ntrain = True", metadata={"tags": ["parameters"]})
+    cells = [new_markdown_cell(f"# {name}"), parameters, new_code_cell(code)]
+    nbformat.write(new_notebook(cells=cells, metadata=KERNEL), sources / "notebooks" / f"{name}.ipynb")
+
+
+@pytest.fixture
+def sources(tmp_path, monkeypatch):
+    """A book whose one chapter glues a number into the front page."""
+    folder = tmp_path / "sources {0}"
+    for name in ("notebooks", "book"):
+        (folder / name).mkdir(parents=True)
+    (folder / "_config.yml").write_text('execute: {execute_notebooks: "off"}')
+    (folder / "_toc.yml").write_text("format: jb-book\nroot: book/index\nchapters: [{file: book/runs/one}]")
+    (folder / "book" / "index.md").write_text("# Front\n\n{glue:text}`runs/one.ipynb::answer:.1f`")
+    write_notebook(folder, "one", "from myst_nb import glue\nglue('answer', 71.25)")
+    monkeypatch.setattr(book, "SOURCES", folder)
+    return folder
+
+
+@pytest.fixture
+def no_sphinx(monkeypatch):
+    """Sphinx takes seconds. This leaves what it would: a page, and its copies of the sources."""
+
+    def copy(stage):
+        shutil.copytree(stage / "book", stage / "_build" / "html" / "_sources" / "book")
+        (stage / "_build" / "html" / "index.html").write_text("front")
+
+    monkeypatch.setattr(book, "_sphinx", copy)
+
+
+def test_the_real_book_is_whole_and_self_contained(tmp_path, home, monkeypatch):
+    # A kernel of the user's, which belongs to no Python at all.
+    kernel = tmp_path / "jupyter" / "kernels" / "python3"
+    kernel.mkdir(parents=True)
+    spec = {"argv": [str(tmp_path / "absent"), "{connection_file}"], "display_name": "", "language": "python"}
+    (kernel / "kernel.json").write_text(json.dumps(spec))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    monkeypatch.setenv("HOME", str(tmp_path / "empty"))
+
+    site = build(tmp_path / "out").parent
+
+    assert not (home / "records.jsonl").exists()
+    runs = site / "book" / "runs"
+    assert {page.stem for page in runs.glob("*.html")} == {
+        p.stem for p in (ROOT / "notebooks").glob("*.ipynb")
+    }
+    assert re.search(r"DRM scores \d", (runs / "live.html").read_text("utf-8"))
+    front = (site / "book" / "index.html").read_text("utf-8")
+    assert "nothing is run yet" in front
+    assert 'src="data:image/png' in front
+    for page in (site / "book").rglob("*.html"):
+        html = page.read_text("utf-8")
+        assert not re.search(r'<(script|img|link)[^>]* (src|href)="(https?:)?//', html), page
+        for target in re.findall(r' (?:src|href)="([^"#?:]+)["#?]', html):
+            assert (page.parent / unquote(target)).exists(), (page, target)
+    places = [str(place).encode() for place in (ROOT, tmp_path, home, sys.prefix)]
+    for path in site.rglob("*"):
+        assert not (path.is_file() and any(place in path.read_bytes() for place in places)), path
+
+
+def test_a_failed_notebook_gives_its_cause_and_leaves_no_number(sources):
+    page = build(None)
+    assert "71.2" in (page.parent / "book" / "index.html").read_text("utf-8")
+    assert (sources / "book" / "runs" / "one.ipynb").exists()
+    write_notebook(sources, "one", "raise KeyError('the cause')")
+    with pytest.raises(UsageError, match=r"(?s)Notebook one failed.*KeyError: 'the cause'"):
+        build(None)
+    left = [*(sources / "_build").rglob("*"), *(sources / "book").rglob("*.ipynb")]
+    assert [path.name for path in left if path.is_file()] == [book.WRITTEN]
+
+
+def test_a_warning_fails_the_build(sources, tmp_path):
+    write_notebook(sources, "one", "pass")
+    with pytest.raises(UsageError, match="'answer' not found"):
+        build(tmp_path / "out")
+    assert not list((tmp_path / "out").rglob("*.html"))
+
+
+@pytest.mark.usefixtures("no_sphinx")
+def test_only_keeps_another_notebook_until_the_records_change(sources, tmp_path, home):
+    log = tmp_path / "log"
+    for name in ("one", "two"):
+        write_notebook(sources, name, f"print({name!r}, train, file=open({str(log)!r}, 'a'), flush=True)")
+
+    def executed(*only):
+        log.write_text("")
+        build(tmp_path / "out", only, train=True)
+        return log.read_text().splitlines()
+
+    assert executed("two") == ["two True", "one False"]
+    assert executed("notebooks/two.ipynb") == ["two True"]
+    (home / "records.jsonl").write_text("\n")
+    assert executed("two") == ["two True", "one False"]
+
+
+@pytest.mark.usefixtures("no_sphinx")
+def test_out_keeps_the_files_of_the_user(sources, tmp_path):
+    write_notebook(sources, "one", "pass")
+    site = build(tmp_path / "out").parent
+    mine = [site.parent / "notes.txt", site / "CNAME", site / "_sources" / "mine.txt"]
+    for path in mine:
+        path.write_text("mine")
+    write_notebook(sources, "one", "1 / 0")
+    with pytest.raises(UsageError, match="ZeroDivisionError"):
+        build(tmp_path / "out")
+    assert {path for path in site.parent.rglob("*") if path.is_file()} == {*mine, site / book.WRITTEN}
+
+
+def test_out_refuses_a_site_that_is_not_ours(sources, tmp_path):
+    (tmp_path / "html").mkdir()
+    (tmp_path / "html" / "index.html").write_text("mine")
+    with pytest.raises(UsageError, match="Choose another --out"):
+        build(tmp_path)
+    with pytest.raises(UsageError, match="Cannot write the book"):
+        build(tmp_path / "html" / "index.html")
+    assert (tmp_path / "html" / "index.html").read_text() == "mine"
+
+
+def test_a_wrong_name_stops_before_the_last_build_is_removed(sources):
+    (page := sources / "_build" / "html" / "index.html").parent.mkdir(parents=True)
+    page.write_text("last")
+    with pytest.raises(UsageError, match="Did you mean 'one'"):
+        build(None, ["onee"])
+    with pytest.raises(UsageError, match="Did you mean 'laptop'"):
+        build_report("lapto", False, [], None)
+    assert page.read_text() == "last"

@@ -1,0 +1,137 @@
+"""Sentences, summaries and markup, from made-up records whose right answers are plain."""
+
+import csv
+import io
+import re
+from base64 import b64decode
+from dataclasses import replace
+
+import pytest
+
+from dgrepro import Store, Study, UsageError, plan, table
+from dgrepro.report import details, figures, findings, markup, overview, summary
+from dgrepro.report.catalogue import all_cells
+from tests.support import add, made_up
+
+PARTNERS = {"partners": {"same spurious": 0.9, "same true-class": 0.5, "used": 0.25}}
+HARD = Study("drm/colored-mnist", scale="smoke", methods="erm,drm", held_out="-90%", seeds=3)
+
+
+@pytest.fixture
+def store(home):
+    return Store(home, shipped=False)
+
+
+def fill(store, study, score):
+    """``score`` gives a run's test accuracy in percent, or ``None`` to leave it without a record."""
+    for spec in plan(study):
+        if (percent := 50 if spec.method.name == "drm-extractor" else score(spec)) is not None:
+            last = {f"test-validation/accuracy/{name}": [0.5] for name in spec.held_out}
+            sources = {"source-accuracy": {"source 1": 1.0, "source 2": 0.96}}
+            record = made_up(spec, test=[percent / 100], probes=PARTNERS | sources, **last)
+            add(store, replace(record, winner=next(iter(spec.first_stage), None)))
+
+
+@pytest.mark.parametrize(
+    ("drm", "words"),
+    [
+        (
+            [59, 60, 61],
+            "DRM scores 60.0% and ERM 50.0%: a gain of 10.0 points (95% interval 7.5 to 12.5, 3 seeds)",
+        ),
+        ([39, 40, 41], "a loss of 10.0 points"),
+        ([40, 60, 80], "DRM scores 60.0% and ERM 50.0%: no clear gap"),
+        ([60, None, None], "on one seed and so with no interval"),
+        ([None] * 3, "ERM scores 50.0%, and the comparison is not run yet"),
+    ],
+)
+def test_wording_follows_the_result(store, drm, words):
+    fill(store, HARD, lambda spec: drm[spec.seed] if spec.method.name == "drm" else 50)
+    results = table(HARD, store)
+    assert words in findings.versus(results, "drm", "erm", "-90%")
+    assert ("▲" in details.gaps(results).text.split("Points")[0]) == ("gain" in words)
+    assert figures.accuracy(results).png.startswith(b"\x89PNG")
+
+
+def test_partners_are_those_of_the_winning_first_stage(store):
+    fill(store, HARD, lambda spec: 60)
+    assert (
+        "-90%,50.0 (50–50),90.0 (90–90),50.0 (50–50),25.0 (25–25)"
+        in details.partners(table(HARD, store)).text
+    )
+
+
+def test_the_nearer_rule_is_found_for_each_source(store):
+    study = Study("matchdg/slab", methods="erm", seeds=3)
+    probes = {"source-accuracy": {"source 1": 1.0, "source 2": 0.96}}
+    # The report prints 64.6 and the ICML paper 57.6.
+    add(store, *(made_up(spec, [0.9, 0.8], [0.57, 0.65], probes=probes) for spec in plan(study)))
+    validated, oracle = table(study, store), table(replace(study, selection="oracle-best"), store)
+    report, icml = findings.nearer_rule(validated, oracle).text.splitlines()
+    assert re.search(r"report's .* 7\.6 points .* 0\.4 from our oracle's.* 1 of 1", report)
+    assert re.search(r"ICML .* 0\.6 points .* 7\.4 from our oracle's.* 0 of 1", icml)
+
+
+def test_worst_is_the_domain_with_the_lowest_mean(store):
+    studies = summary.studies("1", "dsprites", scale="smoke", methods="erm")
+    scores = {"+90%": [70, 20], "+80%": [30, 40], "-90%": [80, 90]}
+    fill(store, studies["dsprites"], lambda spec: scores[spec.held_out[0]][spec.seed])
+    found = summary.summarise("1", studies, store)
+    (worst,), (average,) = (found.columns["dsprites", setting] for setting in ("worst", "average"))
+    assert (worst.estimate.mean, worst.published[0].mean) == (pytest.approx(35), 13.8)
+    assert (average.estimate.mean, average.published[0].mean) == (pytest.approx(55), 54.0)
+
+
+@pytest.mark.parametrize("held_out", [None, "+90%,+80%"])
+def test_a_missing_domain_gives_no_worst(store, held_out):
+    studies = summary.studies("1", "dsprites", scale="smoke", methods="erm", held_out=held_out)
+    fill(store, studies["dsprites"], lambda spec: None if spec.held_out == ("-90%",) else 70)
+    (worst,) = summary.summarise("1", studies, store).columns["dsprites", "worst"]
+    assert worst.verdict == "not run"
+
+
+def test_the_mean_of_table_2_needs_all_seven_data_sets(store):
+    studies = summary.studies("2", summary.datasets_of("2"), scale="smoke", methods="erm,drm", seeds=1)
+    *six, last = studies.values()
+    for study in six:
+        fill(store, study, lambda spec: 60)
+    partial = summary.summarise("2", studies, store)
+    assert [cell.notes for cell in partial.columns["all", "average"]] == 2 * [
+        ("needs every data set, and lacks domainnet",)
+    ]
+    assert overview.answer(partial).endswith("DRM is not yet compared with ERM on DomainNet.")
+    fill(store, last, lambda spec: 95)
+    erm, _ = summary.summarise("2", studies, store).columns["all", "average"]
+    assert (erm.estimate.mean, erm.published[0].mean) == (pytest.approx(65), 66.6)
+
+
+def test_a_wrong_data_set_is_refused():
+    with pytest.raises(UsageError, match="Did you mean 'dsprites'"):
+        summary.studies("1", "dsprite")
+
+
+def test_the_whole_csv_has_every_printed_cell_of_tables_1_and_2():
+    from dgrepro.published import figures as printed
+
+    rows = [row for row in csv.DictReader(io.StringIO(all_cells("paper"))) if row["paper"] == "drm"]
+    found = {(r["table"], r["dataset"], r["method"], r["setting"]): r["published"] for r in rows}
+    assert len(found) == len(rows)
+    for figure in printed("drm"):
+        if figure.table in ("1", "2"):
+            assert float(found[figure.table, figure.dataset, figure.method, figure.setting]) == figure.mean
+
+
+def test_a_table_in_html_carries_its_csv(store):
+    fill(store, HARD, lambda spec: 60 + spec.seed)
+    results = table(HARD, store)
+    html = results._repr_html_()
+    assert "<b>61.0 ± 2.5</b><br><small>[69.7]</small>" in html
+    assert b64decode(re.search(r'base64,([^"]*)', html)[1]).decode() == results.render("csv")
+
+
+def test_text_stays_text():
+    name = "<i>R&D</i>"
+    outputs = [markup.grid(name, [[name], [name]], [name]), markup.prose(name), markup.picture(b"", name)]
+    for output in outputs:
+        assert name not in output.html
+        assert "&lt;i&gt;R&amp;D" in output.html

@@ -1,0 +1,97 @@
+"""Every notebook, under the real papermill command and from a folder that is not its own."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+
+from dgrepro import Store, Study, UsageError
+from dgrepro.report import notebook
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+NOTEBOOKS = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
+OPTIONS = {"train": True, "dry_run": False, "fresh": False, "max_hours": None, "workers": None}
+OPTIONS |= {"device": "auto", "precision": "auto", "scheduler": None}
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared")
+
+
+def parameters_of(name):
+    return set(papermill.inspect_notebook(str(FOLDER / f"{name}.ipynb")))
+
+
+def execute(name, folder, **parameters):
+    if "datasets" in parameters_of(name):  # these have hundreds of runs a data set
+        parameters = {"methods": "erm,drm", **parameters}
+    flags = [word for key, value in parameters.items() for word in ("-p", key, str(value))]
+    command = [sys.executable, "-m", "papermill", FOLDER / f"{name}.ipynb", "out.ipynb", *flags]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, check=False)
+    cells = nbformat.read(folder / "out.ipynb", 4).cells
+    return done, [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def text_of(outputs):
+    return "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_source_has_no_output_and_takes_the_choices_of_run(name):
+    assert not any(cell.get("outputs") for cell in nbformat.read(FOLDER / f"{name}.ipynb", 4).cells)
+    assert parameters_of(name) >= {"scale", "methods", "held_out", "seeds", "draws", "selection", *OPTIONS}
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_trains_at_smoke_scale(name, tmp_path, shared_home, monkeypatch):
+    monkeypatch.setenv("DGREPRO_HOME", str(shared_home))
+    done, outputs = execute(name, tmp_path, scale="smoke", train=True, seeds=1, workers=1)
+    assert done.returncode == 0, done.stderr
+    text = text_of(outputs)
+    assert re.search(r"It plans ([1-9]\d*) runs, of which \1 have a record", text)
+    assert re.search(r"are not findings\. .* scores \d+\.\d% and ERM \d+\.\d%", text)
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_plans_its_sweep_at_paper_scale_without_data(name, tmp_path, home, no_data):
+    done, outputs = execute(name, tmp_path, scale="paper", dry_run=True, fresh=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"\b([1-9]\d*) of \1 runs are missing", text_of(outputs))
+    assert not (home / "records.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"held-out": "-90%"}, "Unknown parameter 'held-out'. Did you mean 'held_out'?"),
+        ({"seeds": "three"}, "seeds must be a whole number"),
+        ({"fresh": True, "seeds": 1}, "dgrepro data get mnist"),
+    ],
+)
+def test_a_mistake_stops_it_with_one_message(parameters, message, tmp_path, home, no_data):
+    done, outputs = execute("colored-mnist", tmp_path, **parameters)
+    assert done.returncode != 0
+    ((line,),) = [output.traceback for output in outputs if output.output_type == "error"]
+    assert message in line
+    assert message in done.stderr
+    assert not (home / "records.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"train": "false"}, "train must be True or False"),
+        ({"dry_run": "no"}, "dry_run must be True or False"),
+        ({"train": False, "workers": 0}, "workers must be"),
+        ({"train": False, "fresh": True}, "Drop one of them"),
+    ],
+)
+def test_options_are_checked_even_when_nothing_trains(wrong, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        notebook.sweep(Study("matchdg/slab", scale="smoke"), store=Store(tmp_path), **OPTIONS | wrong)
