@@ -34,6 +34,8 @@ def prepare(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
+        # Some GPU images turn on TF32 products, which would void the neighbour search's rounding bound.
+        torch.set_float32_matmul_precision("highest")
 
 
 def describe(device: torch.device) -> str:
@@ -47,7 +49,7 @@ def describe(device: torch.device) -> str:
 def upload(array: object, device: torch.device) -> Tensor:
     """Copy an array to the device without waiting for the work queued there."""
     tensor = torch.as_tensor(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 class Tuned(nn.Module):
