@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ from tqdm import tqdm
 from dgrepro.data.base import Array, fingerprint
 from dgrepro.errors import UsageError
 from dgrepro.paths import data_root, home
+
+# Yields an array piece by piece, from the given row on.
+Chunks = Callable[[int], Iterable[Array]]
 
 
 class Stored:
@@ -32,10 +36,10 @@ def cache_folder() -> Path:
     return data_root() / "cache" if os.access(data_root(), os.W_OK) else home() / "cache" / "data"
 
 
-def cached(name: str, rows: int, chunks: Callable[[], Iterable[Array]]) -> Stored:
-    """The array that ``chunks`` yields piece by piece. Of several processes, one makes it and the rest wait.
+def cached(name: str, rows: int, chunks: Chunks) -> Stored:
+    """The array that ``chunks`` yields. Of several processes, one makes it and the rest wait.
 
-    ``name`` must cover all that decides the content.
+    ``name`` must cover all that decides the content. If the maker is killed, the next goes on from there.
     """
     path = cache_folder() / f"{name}.npy"
     if stored := _whole(path):
@@ -43,7 +47,7 @@ def cached(name: str, rows: int, chunks: Callable[[], Iterable[Array]]) -> Store
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            return _whole(path) or _write(path, rows, chunks())
+            return _whole(path) or _write(path, rows, chunks)
     except OSError as error:
         raise UsageError(
             f"Cannot write {path} ({error}). Make room, or point DGREPRO_DATA at a larger disk."
@@ -59,7 +63,8 @@ def content_hash(files: Sequence[str | Path]) -> str:
         except OSError as error:
             raise unreadable(file, error) from error
         listing.update(repr((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
-    digests = cached(f"hashes-{listing.hexdigest()[:16]}", len(files), lambda: map(_digest, files))
+    name = f"hashes-{listing.hexdigest()[:16]}"
+    digests = cached(name, len(files), lambda first: map(_digest, files[first:]))
     return fingerprint(digests[np.arange(len(files))])
 
 
@@ -81,12 +86,16 @@ def _whole(path: Path) -> Stored | None:
     return None
 
 
-def _write(path: Path, rows: int, chunks: Iterable[Array]) -> Stored:
+def _write(path: Path, rows: int, chunks: Chunks) -> Stored:
     partial = path.with_suffix(".partial")
+    done = _resume(partial)
     label = f"Caching {path.name.partition('-')[0]}, once"
     try:
-        with partial.open("wb") as file, tqdm(total=rows, desc=label, delay=10, mininterval=30) as progress:
-            for chunk in chunks:
+        with (
+            partial.open("ab") as file,
+            tqdm(desc=label, total=rows, initial=done, delay=10, mininterval=30) as progress,
+        ):
+            for chunk in chunks(done):
                 if not file.tell():
                     header = {"descr": chunk.dtype.str, "fortran_order": False}
                     np.lib.format.write_array_header_1_0(file, header | {"shape": (rows, *chunk.shape[1:])})
@@ -94,6 +103,22 @@ def _write(path: Path, rows: int, chunks: Iterable[Array]) -> Stored:
                 progress.update(len(chunk))
             file.flush()
             os.fsync(file.fileno())
-        return Stored(partial.replace(path))
-    finally:
+    except Exception:  # Ctrl-C keeps the work so far; a full disk or a bad image gives the space back
         partial.unlink(missing_ok=True)
+        raise
+    return Stored(partial.replace(path))
+
+
+def _resume(partial: Path) -> int:
+    """Cut what a killed process left to whole rows, and count them."""
+    try:
+        with partial.open("r+b") as file:
+            np.lib.format.read_magic(file)
+            (_, *shape), _, dtype = np.lib.format.read_array_header_1_0(file)
+            start, width = file.tell(), prod(shape) * dtype.itemsize
+            rows = (partial.stat().st_size - start) // width
+            file.truncate(start + rows * width)
+            return rows
+    except (FileNotFoundError, ValueError):
+        partial.unlink(missing_ok=True)
+        return 0

@@ -47,10 +47,10 @@ class Images:
         """All that decides the pixels, for the name of a cache."""
         return f"{self.content}-{self.size}" + ("" if self.cut_short else "-whole")
 
-    def decoded(self, rows: int = 64) -> Iterator[Array]:
-        """All images, ``rows`` at a time, straight from their files."""
+    def decoded(self, first: int, rows: int = 64) -> Iterator[Array]:
+        """The images from ``first`` on, ``rows`` at a time, straight from their files."""
         with ThreadPoolExecutor() as threads:
-            for start in range(0, len(self.files), rows):
+            for start in range(first, len(self.files), rows):
                 files = self.files[start : start + rows]
                 before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, self.cut_short
                 try:

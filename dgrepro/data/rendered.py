@@ -78,10 +78,10 @@ def _in_parts(pixels: Stored, rows: Array) -> Iterator[Array]:
 
 
 def _shrunk(name: str, chunks: Callable[[], Iterator[Array]], wanted: Array, size: int) -> Stored:
-    def resized() -> Iterator[Array]:
-        start = 0
+    def resized(first: int) -> Iterator[Array]:
+        start, left = 0, wanted & (wanted.cumsum() > first)
         for chunk in chunks():
-            chosen, start = chunk[wanted[start : start + len(chunk)]], start + len(chunk)
+            chosen, start = chunk[left[start : start + len(chunk)]], start + len(chunk)
             if len(chosen):
                 images = (Image.fromarray(x).resize((size, size), Image.Resampling.BILINEAR) for x in chosen)
                 yield np.stack([np.atleast_3d(np.asarray(image)) for image in images]).transpose(0, 3, 1, 2)

@@ -38,6 +38,7 @@ class Setup:
         seeds: How many seeds.
         draws: How many hyperparameter draws a seed, the defaults being the first.
         draws_by_method: Where a method's search has another size.
+        space_by_method: Where a method searches some of the shared hyperparameters over other ranges.
         hparams: Values that replace a method's own, by method.
         probes: The probes of a run, from its method and held-out domains.
         unavailable: Why a method cannot run at this scale, by method.
@@ -51,6 +52,7 @@ class Setup:
     seeds: int = 3
     draws: int = 1
     draws_by_method: Mapping[str, int] = field(default_factory=dict)
+    space_by_method: Mapping[str, Space] = field(default_factory=dict)
     hparams: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     probes: Callable[[str, tuple[str, ...]], tuple[str, ...]] = lambda method, held_out: ()
     unavailable: Mapping[str, str] = field(default_factory=dict)
@@ -62,7 +64,8 @@ class Setup:
     def method(self, card: MethodCard, draw: int, seed: int) -> Part:
         """The part of a spec that holds a method and one draw of its hyperparameters."""
         steps = self.protocol.options.get("steps", PUBLISHED_STEPS)
-        values = draw_hparams(card.space(self.space), draw, seed, steps)
+        common = {**self.space, **self.space_by_method.get(card.name.partition("+")[0], {})}
+        values = draw_hparams(card.space(common), draw, seed, steps)
         for name, value in self.hparams.get(card.name, {}).items():
             values[check_name(name, values, f"hyperparameter of {card.name}")] = value
         return Part(card.name, values, card.revision)

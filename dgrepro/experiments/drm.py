@@ -1,11 +1,31 @@
 """The DRM paper's tables."""
 
+from dataclasses import replace
+
 from dgrepro.data import DATASETS, dataset
 from dgrepro.experiments.base import Experiment, Setup, each_held_out
-from dgrepro.experiments.search import PUBLISHED_STEPS, SMALL_IMAGES, Hyper, Space
+from dgrepro.experiments.search import LARGE_IMAGES, PUBLISHED_STEPS, SMALL_IMAGES, Hyper, Space, whole_power
 from dgrepro.spec import Part, domainbed
 
 QUARTER_WIDTH = Part("mnist-cnn", {"width": 16})
+FULL_WIDTH = Part("mnist-cnn", {"width": 64})
+FROZEN_TRUNK = "resnet18.a1_in1k"
+RESNET50 = Part("resnet50", {"weights": "resnet50.tv_in1k"})
+
+_BASELINES = (
+    *("erm", "irm", "groupdro", "mixup", "mldg", "coral", "mmd"),
+    *("dann", "cdann", "mtl", "sagnet", "arm", "vrex", "rsc"),
+)
+_LATER = (
+    *("fish", "fishr", "and-mask", "sand-mask", "selfreg"),
+    *("causirl-coral", "causirl-mmd", "mdsdi", "swad", "t3a"),
+)
+_LAPTOP_BATCH = 128  # over all training domains
+
+_FROZEN_NOTE = (
+    "Another regime than the paper's: an MLP is trained on the features of a frozen ResNet-18, without "
+    "augmentation, where the paper fine-tunes a ResNet-50. Compare these rows only with each other."
+)
 
 
 def fixed_batch(space: Space, size: int) -> Space:
@@ -28,33 +48,109 @@ def _curves(method: str, held_out: tuple[str, ...]) -> tuple[str, ...]:
     return ("test-curve",) if method in ("erm", "drm") and held_out == ("-90%",) else ()
 
 
-COLORED_MNIST = Experiment(
-    "drm/colored-mnist",
-    "Colored MNIST",
-    paper="drm",
-    table="3",
-    methods=("erm", "drm"),
-    settings=each_held_out(DATASETS["colored-mnist"].domains),
-    average=True,
-    scales={
-        "smoke": smoke("colored-mnist"),
-        "laptop": Setup(
-            dataset("colored-mnist", size=14),
-            QUARTER_WIDTH,
-            domainbed(steps=801, checkpoint_every=40),
-            fixed_batch(SMALL_IMAGES, 64),
-            draws=2,
-            probes=_curves,
-        ),
-        "paper": Setup(
-            dataset("colored-mnist", size=28),
-            Part("mnist-cnn", {"width": 64}),
-            domainbed(PUBLISHED_STEPS, checkpoint_every=100),
-            SMALL_IMAGES,
-            draws=20,
-            draws_by_method={"drm": 8},
-        ),
-    },
-)
+def _correlation_shift(name: str) -> bool:
+    return "-90%" in DATASETS[name].domains
 
-EXPERIMENTS = (COLORED_MNIST,)
+
+def _laptop(name: str, data: Part, model: Part, space: Space) -> Setup:
+    """Under correlation shift the best checkpoint passes quickly, so there are more of them."""
+    every, draws = (40, 2) if _correlation_shift(name) else (100, 1)
+    space = fixed_batch(space, round(_LAPTOP_BATCH / (len(DATASETS[name].domains) - 1)))
+    return Setup(data, model, domainbed(801, every), space, draws=draws, probes=_curves)
+
+
+def _small(name: str, **laptop_options: object) -> dict[str, Setup]:
+    """Images of 28 px. The paper's baselines come from DomainBed's 20 draws, and DRM has 8."""
+    paper = Setup(
+        dataset(name, size=28),
+        FULL_WIDTH,
+        domainbed(PUBLISHED_STEPS, checkpoint_every=100),
+        SMALL_IMAGES,
+        draws=20,
+        draws_by_method={"drm": 8},
+    )
+    laptop = _laptop(name, dataset(name, size=14, **laptop_options), QUARTER_WIDTH, SMALL_IMAGES)
+    return {"smoke": smoke(name), "laptop": laptop, "paper": paper}
+
+
+def _rendered(name: str, **laptop_options: bool) -> dict[str, Setup]:
+    """Here the authors ran every row themselves, with 8 draws."""
+    scales = _small(name, **laptop_options)
+    scales["paper"] = replace(
+        scales["paper"],
+        protocol=domainbed(PUBLISHED_STEPS, checkpoint_every=300),
+        draws=8,
+        draws_by_method={"drm-extractor": 20},
+    )
+    note = "The paper does not say where it cuts each factor in two; we cut at the middle."
+    scales["paper"] = replace(scales["paper"], note=note)
+    grid = (
+        " Only every fourth orientation and every second position is used."
+        if "grid" in laptop_options
+        else ""
+    )
+    scales["laptop"] = replace(scales["laptop"], note=note + grid)
+    return _unscaled_matching(scales)
+
+
+def _large(name: str) -> dict[str, Setup]:
+    """Images of 224 px. DRM's batches are halved, and except on CelebA it has 8 draws to the others' 20."""
+    paper = Setup(
+        dataset(name, size=224),
+        RESNET50,
+        domainbed(PUBLISHED_STEPS, checkpoint_every=300),
+        LARGE_IMAGES,
+        draws=20,
+        draws_by_method={} if _correlation_shift(name) else {"drm": 8},
+        space_by_method={"drm": {"batch_size": Hyper(16, whole_power(2, 2, 4.5))}},
+    )
+    # The MLP starts from scratch, so it takes the learning rates of the network that does.
+    space = {**LARGE_IMAGES, "lr": SMALL_IMAGES["lr"]}
+    laptop = replace(
+        _laptop(
+            name, dataset(name, size=224, trunk=FROZEN_TRUNK), Part("feature-mlp", {"width": 256}), space
+        ),
+        unavailable={"arm": "its context network needs images, and this scale trains on cached features"},
+        note=_FROZEN_NOTE,
+    )
+    return {"smoke": smoke(name), "laptop": laptop, "paper": paper}
+
+
+def _domainnet() -> dict[str, Setup]:
+    scales = _large("domainnet")
+    scales["paper"] = replace(
+        scales["paper"],
+        protocol=domainbed(PUBLISHED_STEPS, checkpoint_every=1000),
+        space={**LARGE_IMAGES, "batch_size": Hyper(32, whole_power(2, 3, 5))},
+        space_by_method={},
+        note="The official archives hold duplicates that DomainBed deletes and `dgrepro data get` keeps.",
+    )
+    return scales
+
+
+def _unscaled_matching(scales: dict[str, Setup]) -> dict[str, Setup]:
+    """On three data sets the authors' code matches features as they are, not at unit length."""
+    raw = {"drm-extractor": {"unit_length": False}}
+    return {scale: replace(setup, hparams=raw) for scale, setup in scales.items()}
+
+
+def _table(number: int, name: str, scales: dict[str, Setup]) -> Experiment:
+    card = DATASETS[name]
+    methods = (*_BASELINES, *(() if _correlation_shift(name) else _LATER), "drm")
+    settings = each_held_out(card.domains)
+    return Experiment(f"drm/{name}", card.title, "drm", str(number), methods, settings, scales, average=True)
+
+
+EXPERIMENTS = (
+    _table(3, "colored-mnist", _small("colored-mnist")),
+    _table(4, "3dshapes", _rendered("3dshapes")),
+    _table(5, "dsprites", _rendered("dsprites", grid=True)),
+    _table(6, "celeba-hb", _large("celeba-hb")),
+    _table(7, "celeba-ns", _unscaled_matching(_large("celeba-ns"))),
+    _table(8, "rotated-mnist", _small("rotated-mnist")),
+    _table(9, "vlcs", _large("vlcs")),
+    _table(10, "pacs", _large("pacs")),
+    _table(11, "office-home", _large("office-home")),
+    _table(12, "terra-incognita", _large("terra-incognita")),
+    _table(13, "domainnet", _domainnet()),
+)

@@ -44,6 +44,12 @@ SMALL_IMAGES: Space = {
     "batch_size": Hyper(64, whole_power(2, 3, 9)),
     "weight_decay": Hyper(0.0),
 }
+LARGE_IMAGES: Space = {
+    "lr": Hyper(5e-5, power(10, -5, -3.5)),
+    "batch_size": Hyper(32, whole_power(2, 3, 5.5)),
+    "weight_decay": Hyper(0.0, power(10, -6, -2)),
+    "resnet_dropout": Hyper(0.0, one_of(0.0, 0.1, 0.5)),
+}
 
 
 def draw_hparams(space: Space, draw: int, seed: int, steps: int = PUBLISHED_STEPS) -> dict[str, Any]:

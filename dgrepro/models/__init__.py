@@ -1,16 +1,27 @@
 """Networks, by the name that a spec gives them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from dgrepro.errors import check_name
 from dgrepro.models.base import Network
+from dgrepro.models.resnet import FEATURES, feature_mlp, resnet
 from dgrepro.models.small import mnist_cnn, slab_mlp
 from dgrepro.spec import Part
 
-__all__ = ["Network", "network"]
+__all__ = ["Network", "network", "with_dropout"]
 
-NETWORKS: dict[str, Callable[..., Network]] = {"mnist-cnn": mnist_cnn, "slab-mlp": slab_mlp}
+_ON_RESNET = {"feature-mlp": feature_mlp, **{name: resnet(name) for name in FEATURES}}
+NETWORKS: dict[str, Callable[..., Network]] = {"mnist-cnn": mnist_cnn, "slab-mlp": slab_mlp, **_ON_RESNET}
 
 
 def network(model: Part) -> Network:
     return NETWORKS[check_name(model.name, NETWORKS, "model")](**model.options)
+
+
+def with_dropout(model: Part, hparams: Mapping[str, Any]) -> Part:
+    """The model with the run's ``resnet_dropout``. As in DomainBed, other networks ignore it."""
+    if model.name not in _ON_RESNET:
+        return model
+    return replace(model, options={**model.options, "dropout": hparams.get("resnet_dropout", 0)})

@@ -1,6 +1,7 @@
 """How long runs would take here, from a moment's timing of their networks. It needs no data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from math import ceil
 
@@ -13,9 +14,8 @@ _SCORING_SHARE = 0.3  # of a forward and backward pass
 
 
 def run_seconds(spec: RunSpec, device: str) -> float:
-    """The time of one run on one worker."""
+    """The time of one run on one worker, once its images are decoded or its trunk's features cached."""
     card, options = DATASETS[spec.dataset.name], spec.dataset.options
-    shape = (card.shape[0], options["size"], options["size"]) if "size" in options else card.shape
     train = options.get("rows", card.rows[0])
     validation = train * card.rows[1] / card.rows[0]
     sources, checkpoints = len(card.domains) - len(spec.held_out), checkpoint_count(spec.protocol)
@@ -26,7 +26,7 @@ def run_seconds(spec: RunSpec, device: str) -> float:
         steps, rows = checkpoints * ceil(train * sources / batch), batch
     curve = "test-curve" in spec.probes or spec.protocol.name == "robustdg"
     scored = checkpoints * validation * sources + (checkpoints if curve else 2) * train * len(spec.held_out)
-    fixed, each = _pass_seconds(spec.model, shape, device)
+    fixed, each = _pass_seconds(_without_weights(spec.model), _input_shape(spec.dataset), device)
     passes = method_card(spec.protocol.name, spec.method.name).passes
     return steps * passes * (_STEP_OVERHEAD + fixed + each * rows) + scored * each * _SCORING_SHARE
 
@@ -43,6 +43,20 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86400:,.0f} days"
 
 
+def _input_shape(dataset: Part) -> tuple[int, ...]:
+    shape, options = DATASETS[dataset.name].shape, dataset.options
+    if "trunk" in options:
+        from dgrepro.models.resnet import FEATURES, architecture_of
+
+        return (FEATURES[architecture_of(options["trunk"])],)
+    return (shape[0], options["size"], options["size"]) if "size" in options else shape
+
+
+def _without_weights(model: Part) -> Part:
+    """Random weights take as long as pretrained ones, which may not be here yet."""
+    return replace(model, options={**model.options, "weights": None}) if "weights" in model.options else model
+
+
 @cache
 def _pass_seconds(model: Part, shape: tuple[int, ...], choice: str) -> tuple[float, float]:
     """The fixed and the per-row time of a forward and backward pass."""
@@ -51,7 +65,7 @@ def _pass_seconds(model: Part, shape: tuple[int, ...], choice: str) -> tuple[flo
     from dgrepro.training.device import fastest_precision, find_devices, time_pass
 
     device, threads = torch.device(find_devices(choice)[0]), torch.get_num_threads()
-    few, many = (2, 6) if shape[-1] > 64 and device.type == "cpu" else (2, 64)
+    few, many = (2, 6) if len(shape) == 3 and shape[-1] > 64 and device.type == "cpu" else (2, 64)
     torch.set_num_threads(1)
     try:
         precision = fastest_precision(model, shape, device)

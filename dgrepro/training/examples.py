@@ -1,16 +1,18 @@
-"""Splits of a data set, held on the device and batched by indexing."""
+"""Splits of a data set, batched by indexing: on the device if it is small, else streamed from disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgrepro.data import Dataset, Domain
+from dgrepro.data import Array, Dataset, Domain
+from dgrepro.data.base import Indexed
 from dgrepro.errors import UsageError, check_name
 from dgrepro.matching.samplers import Rows, in_chunks
 from dgrepro.methods import Batch
+from dgrepro.training.augment import augment
 from dgrepro.training.device import upload
 
 
@@ -25,7 +27,8 @@ class Examples:
         self.y = data.y[rows]
         self.domain = np.repeat(np.arange(len(members)), [len(part) for part in members])
         self.factors = {name: values[rows] for name, values in data.factors.items()}
-        self._x, self._y, self._domain = (upload(a, device) for a in (data.x[rows], self.y, self.domain))
+        self._y, self._domain = upload(self.y, device), upload(self.domain, device)
+        self._inputs, self._augmented = _reader(data.x, rows, device), data.augmented
 
     def __len__(self) -> int:
         return len(self.y)
@@ -37,7 +40,9 @@ class Examples:
         indices = upload(np.concatenate([rows.index for rows in plan]).astype(np.int64), self.device)
         weights = upload(np.concatenate([rows.weight for rows in plan]), self.device)
         for rows, index, weight in zip(plan, indices.split(sizes), weights.split(sizes), strict=True):
-            x = _as_float(self._x.index_select(0, index))
+            x = _as_float(self._inputs(rows.index, index))
+            if self._augmented and rng is not None:
+                x = augment(x, rng)
             yield Batch(x, self._y[index], self._domain[index], weight, rows.anchors, len(self.names))
 
     def in_order(self, size: int | None = None, rng: np.random.RandomState | None = None) -> Iterator[Batch]:
@@ -69,6 +74,14 @@ def sources_of(data: Dataset, held_out: Sequence[str], device: torch.device) -> 
 
 def held_out_of(data: Dataset, held_out: Sequence[str], split: str, device: torch.device) -> Examples:
     return Examples(data, [domain for domain in data.domains if domain.name in held_out], split, device)
+
+
+def _reader(x: Indexed, rows: Array, device: torch.device) -> Callable[[Array, Tensor], Tensor]:
+    """Fetches a batch's inputs, given its positions among ``rows`` both on the host and on the device."""
+    if not isinstance(x, np.ndarray):
+        return lambda on_host, _: upload(x[rows[on_host]], device)
+    resident = upload(x[rows], device)
+    return lambda _, on_device: resident.index_select(0, on_device)
 
 
 def _as_float(x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from dgrepro.errors import UsageError
 from dgrepro.matching import samplers, tables
 from dgrepro.matching.balance import balanced_counts, find_partners, inclusion_probabilities
 from dgrepro.methods import Context, Method, objective
+from dgrepro.models import with_dropout
 from dgrepro.selection import BALANCED, VALIDATION
 from dgrepro.spec import RunSpec, checkpoint_steps
 from dgrepro.streams import seed_hash, stream
@@ -112,7 +113,7 @@ def _new_method(spec: RunSpec, sources: Sources, precision: str) -> Method:
     if len(train.names) < kind.fewest_domains:
         raise UsageError(f"{spec.method.name} needs {kind.fewest_domains} training domains or more.")
     context = Context(
-        network=tuned_network(spec.model, precision),
+        network=tuned_network(with_dropout(spec.model, spec.method.options), precision),
         channels=train.shape[0],
         classes=sources.classes,
         domains=len(train.names),

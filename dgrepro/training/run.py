@@ -5,11 +5,11 @@ import os
 import threading
 import time
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from dgrepro import data as datasets
 from dgrepro.data import Dataset
 from dgrepro.data.base import fingerprint
 from dgrepro.errors import UsageError, check_name
@@ -21,6 +21,7 @@ from dgrepro.spec import Part, checkpoint_count
 from dgrepro.streams import seed_hash
 from dgrepro.task import Outcome, Task
 from dgrepro.training import device as devices
+from dgrepro.training import trunk
 from dgrepro.training.examples import Examples, held_out_of, sources_of
 from dgrepro.training.history import History, restore, save, stored
 from dgrepro.training.loop import Trainer
@@ -61,7 +62,8 @@ class _Run:
         choices = devices.find_devices(task.device)
         self.device = torch.device(choices[task.slot % len(choices)])
         devices.prepare(self.device)
-        self.data = data or _build(self.spec.dataset, self.spec.seed, str(data_root()))
+        spec = self.spec
+        self.data = data or _build(spec.dataset, spec.model, spec.seed, self.device, data_root())
         if task.data not in (None, self.data.fingerprint):
             raise UsageError("Its first stage was trained on another copy of the data. Run it with --fresh.")
         sources = sources_of(self.data, self.spec.held_out, self.device)
@@ -160,6 +162,6 @@ class _Run:
 
 
 @lru_cache(maxsize=1)
-def _build(dataset: Part, seed: int, root: str) -> Dataset:
+def _build(dataset: Part, model: Part, seed: int, device: torch.device, root: Path) -> Dataset:
     """A sweep runs one seed at a time, so a worker's next run mostly wants the same data from ``root``."""
-    return datasets.build(dataset, seed)
+    return trunk.load(dataset, model, seed, device)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -101,16 +102,33 @@ def test_images_are_decoded_once_and_again_when_one_changes(root):
 
 
 def test_a_cache_file_that_was_cut_is_made_again(root):
-    path = cached("squares", 50, lambda: [np.arange(50) ** 2]).path
+    path = cached("squares", 50, lambda first: [np.arange(50) ** 2]).path
     path.write_bytes(path.read_bytes()[:-8])
-    assert cached("squares", 50, lambda: [np.arange(50) ** 2])[np.array([49])] == 49**2
+    assert cached("squares", 50, lambda first: [np.arange(50) ** 2])[np.array([49])] == 49**2
+
+
+@pytest.mark.parametrize("lost", [0, 5, 64 * 192 + 60])
+def test_an_interrupted_cache_goes_on_from_its_last_whole_row(root, lost):
+    images, starts = Images([str(layouts.picture(root / f"{n}.png", n)) for n in range(70)], 8), []
+
+    def interrupted(first):
+        yield next(images.decoded(first))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cached("some", 70, interrupted)
+    partial = root / "cache" / "some.partial"
+    os.truncate(partial, partial.stat().st_size - lost)
+    stored = cached("some", 70, lambda first: starts.append(first) or images.decoded(first))
+    assert starts == [{0: 64, 5: 63}.get(lost, 0)]
+    assert np.array_equal(stored[np.arange(70)], images[np.arange(70)])
 
 
 def test_of_two_processes_one_fills_the_cache_and_both_read_it(root):
     code = """
 import os, sys, time, numpy as np
 from dgrepro.data.cache import cached
-def chunks():
+def chunks(first):
     for _ in range(5):
         time.sleep(0.05)
         yield np.array([os.getpid()])

@@ -1,0 +1,258 @@
+import hashlib
+import shutil
+import subprocess
+import sys
+import tarfile
+import threading
+import time
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from dgrepro.data import sources_of
+from dgrepro.data.download import get
+from dgrepro.data.sources import SOURCES, File, check_source
+from dgrepro.errors import UsageError
+from dgrepro.runs.plan import plan
+from dgrepro.runs.study import Study
+from tests.data import layouts
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def copyfile(self, source, outputfile):
+        self.server.asked.append(self.path)
+        content = source.read()
+        outputfile.write(content[: len(content) // 2] if self.server.hang_up else content)
+        if self.server.stall:
+            self.server.release.wait(30)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch, tmp_path):
+    """Serves `server.folder`. Every link leads to it, so that no test can reach the real ones."""
+    layouts.use_empty_folders(monkeypatch, tmp_path)
+    folder = tmp_path / "site"
+    folder.mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as served:
+        served.folder, served.asked, served.release = folder, [], threading.Event()
+        served.hang_up = served.stall = False
+        served.url = f"http://127.0.0.1:{served.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name, source in SOURCES.items():
+            files = tuple(replace(f, url=f.url and f"{served.url}/{f.name}") for f in source.files)
+            monkeypatch.setitem(SOURCES, name, replace(source, files=files))
+        threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
+        yield served
+        served.release.set()
+        served.shutdown()
+
+
+def publish(server, name):
+    """Make what the server holds the official files; plain ones are written first."""
+    files = []
+    for file in SOURCES[name].files:
+        if not SOURCES[name].unpacked:
+            (server.folder / file.name).write_text(file.name * 100)
+        checksum = hashlib.sha256((server.folder / file.name).read_bytes()).hexdigest()
+        files.append(File(file.name, checksum, file.url))
+    SOURCES[name] = replace(SOURCES[name], files=tuple(files))
+
+
+def publish_domainnet(server):
+    tree = layouts.photos("domainnet", server.folder / "tree", each=1)
+    for domain in SOURCES["domainnet"].unpacked:
+        shutil.make_archive(server.folder / domain, "zip", tree, domain)
+    publish(server, "domainnet")
+    return tree
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def assert_absent(name):
+    with pytest.raises(UsageError, match=f"dgrepro data get {name}"):
+        check_source(name)
+
+
+def test_files_are_downloaded_once_with_progress_on_stderr(server, capsys):
+    publish(server, "mnist")
+    assert_absent("mnist")
+    get("colored-mnist")
+    get("mnist")
+    check_source("mnist")
+    assert contents(SOURCES["mnist"].folder) == contents(server.folder)
+    assert len(server.asked) == 4
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert "100%" in printed.err
+
+
+def test_a_damaged_file_is_fetched_again(server):
+    publish(server, "mnist")
+    get("mnist")
+    (SOURCES["mnist"].folder / SOURCES["mnist"].holds[1]).write_text("damaged")
+    get("mnist")
+    assert contents(SOURCES["mnist"].folder) == contents(server.folder)
+    assert len(server.asked) == 5
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("gone", "is dead .404"), ("changed", "arrived corrupt"), ("hang up", "connection .* failed")],
+)
+def test_each_failure_is_named_and_leaves_nothing(server, fault, message):
+    publish(server, "3dshapes")
+    server.hang_up = fault == "hang up"
+    if fault == "gone":
+        (server.folder / "3dshapes.h5").unlink()
+    if fault == "changed":
+        (server.folder / "3dshapes.h5").write_text("<html>Please sign in</html>")
+    with pytest.raises(UsageError, match=message):
+        get("3dshapes")
+    assert contents(SOURCES["3dshapes"].folder) == {}
+
+
+def test_a_killed_download_does_not_pass_for_a_whole_one(server):
+    publish(server, "3dshapes")
+    server.hang_up = server.stall = True
+    code = (
+        "from dgrepro.data.download import get; from dgrepro.data.sources import *;"
+        f"SOURCES['3dshapes'] = {SOURCES['3dshapes']!r}; get('3dshapes')"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
+        while not server.asked and process.poll() is None:
+            time.sleep(0.02)
+        process.kill()
+    assert server.asked
+    assert_absent("3dshapes")
+    server.hang_up = server.stall = False
+    get("3dshapes")
+    check_source("3dshapes")
+
+
+def test_archives_are_unpacked_and_a_second_try_skips_the_finished_ones(server, tmp_path):
+    tree = publish_domainnet(server)
+    (server.folder / "sketch.zip").rename(tmp_path / "aside")
+    with pytest.raises(UsageError, match=r"sketch\.zip is dead"):
+        get("domainnet")
+    assert_absent("domainnet")
+    (tmp_path / "aside").rename(server.folder / "sketch.zip")
+    get("domainnet")
+    get("domainnet")
+    assert contents(SOURCES["domainnet"].folder) == contents(tree)
+    assert len(server.asked) == 6
+    assert not list((tmp_path / "data").rglob("*.zip"))
+
+
+def test_camera_traps_are_sorted_by_location_and_class(server):
+    layouts.camera_traps(server.folder)
+    get("terra-incognita")
+    files = contents(SOURCES["terra-incognita"].folder)
+    folders = {
+        f"{place}/{label}" for place in SOURCES["terra-incognita"].unpacked for label in ("dog", "cat")
+    }
+    assert {name.rpartition("/")[0] for name in files} == folders
+    assert len(files) == 5 * 4 * 2
+
+
+def test_a_corrupt_archive_without_a_checksum_is_fetched_again(server):
+    layouts.camera_traps(server.folder)
+    archive = server.folder / "eccv_18_all_images_sm.tar.gz"
+    sound = archive.read_bytes()
+    archive.write_bytes(sound[:-8] + bytes(4) + sound[-4:])  # gzip's own sum
+    with pytest.raises(UsageError, match="is corrupt"):
+        get("terra-incognita")
+    assert_absent("terra-incognita")
+    archive.write_bytes(sound)
+    get("terra-incognita")
+    check_source("terra-incognita")
+
+
+@pytest.mark.parametrize("name", ["pacs", "vlcs", "office-home", "celeba"])
+def test_without_a_plain_link_it_says_where_to_look(server, name):
+    with pytest.raises(UsageError, match=rf"https://.*dgrepro data get {name} --from PATH"):
+        get(name)
+    assert not server.asked
+
+
+@pytest.mark.parametrize("form", ["zip", "gztar", "folder", "parent", "folder with the archive"])
+def test_a_copy_that_the_user_has_is_taken_and_left_as_it_was(tmp_path, form):
+    mine = tmp_path / "my [files]"
+    tree = layouts.photos("pacs", mine / "kfold", each=1)
+    (mine / "__MACOSX" / "photo").mkdir(parents=True)
+    given = {"folder": tree, "parent": mine}.get(form)
+    if form in ("zip", "gztar"):
+        given = tmp_path / shutil.make_archive(tmp_path / "PACS (1)", form, mine)
+    if form == "folder with the archive":
+        given = (tmp_path / shutil.make_archive(tmp_path / "downloads" / "PACS", "zip", mine)).parent
+    before = contents(tree)
+    get("pacs", given)
+    assert contents(SOURCES["pacs"].folder) == before == contents(tree)
+    assert given.exists()
+
+
+def test_a_single_file_gets_its_official_name_and_a_warning_if_it_differs(tmp_path, capsys):
+    (tmp_path / "model.safetensors").write_text("weights")
+    get("resnet18.a1_in1k", tmp_path / "model.safetensors")
+    assert contents(tmp_path / "data" / "weights") == {"resnet18.a1_in1k.safetensors": b"weights"}
+    assert "does not have the published checksum" in capsys.readouterr().err
+    layouts.dsprites(tmp_path / "sprites.npz", layouts.sprite_factors([0], [0]))
+    get("dsprites", tmp_path / "sprites.npz")
+    check_source("dsprites")
+
+
+def test_a_wrong_or_cut_archive_is_refused_and_kept(tmp_path):
+    tree = layouts.photos("pacs", tmp_path / "kfold", each=2)
+    whole = tmp_path / shutil.make_archive(tmp_path / "whole", "gztar", tree)
+    (tmp_path / "cut.tar.gz").write_bytes(whole.read_bytes()[:-2000])
+    shutil.rmtree(tree / "sketch")
+    for given, message in (
+        (tmp_path / "cut.tar.gz", "corrupt"),
+        (tree, "lacks sketch"),
+        (tree / "no", "no "),
+    ):
+        with pytest.raises(UsageError, match=message):
+            get("pacs", given)
+        assert not SOURCES["pacs"].folder.exists()
+    assert (tmp_path / "cut.tar.gz").exists()
+
+
+def test_an_archive_cannot_write_outside_its_folder(tmp_path):
+    with tarfile.open(tmp_path / "odd.tar", "w") as archive:
+        archive.add(layouts.picture(tmp_path / "a.jpg"), "../../../escaped.jpg")
+    with pytest.raises(UsageError):
+        get("pacs", tmp_path / "odd.tar")
+    assert not list(tmp_path.rglob("escaped.jpg"))
+
+
+def test_a_copy_in_the_data_folder_is_never_replaced(tmp_path):
+    before = contents(layouts.photos("pacs", each=1))
+    get("pacs", SOURCES["pacs"].folder)
+    with pytest.raises(UsageError, match="already has art_painting"):
+        get("pacs", layouts.photos("pacs", tmp_path / "other", each=2))
+    assert contents(SOURCES["pacs"].folder) == before
+
+
+def test_an_unknown_name_gets_a_suggestion():
+    with pytest.raises(UsageError, match="Did you mean 'pacs'"):
+        get("PACS")
+
+
+@pytest.mark.parametrize(
+    ("scale", "needed"),
+    [("smoke", []), ("laptop", ["pacs", "resnet18.a1_in1k"]), ("paper", ["pacs", "resnet50.tv_in1k"])],
+)
+def test_a_run_needs_its_data_and_its_weights(scale, needed):
+    (spec,) = plan(Study("drm/pacs", scale=scale, methods="erm", held_out="A", seeds=1, draws=1))
+    assert sources_of(spec) == needed
+
+
+def test_planning_loads_neither_torch_nor_the_downloader():
+    code = "import sys, dgrepro.data, dgrepro.runs.run; print({'torch', 'pooch', 'h5py'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
