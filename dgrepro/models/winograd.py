@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 _POINTS = (0.0, 1.0, -1.0, 0.5, -0.5, -2.0)  # with infinity; other choices lose more to rounding
 _SPAN = len(_POINTS) + 1
@@ -48,8 +49,8 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, weight, filters = ctx.saved_tensors
         if torch.is_grad_enabled():  # create_graph: the gradients must be differentiable in turn
-            dx = nn.grad.conv2d_input(x.shape, weight, dy, padding=1)
-            return dx, nn.grad.conv2d_weight(x, weight.shape, dy, padding=1), dy.sum((0, 2, 3))
+            dx = conv2d_input(x.shape, weight, dy, padding=1)
+            return dx, conv2d_weight(x, weight.shape, dy, padding=1), dy.sum((0, 2, 3))
         inward, outward = zip(*map(_side_matrices, x.shape[2:]), strict=True)
         dx, dfilters = torch.empty_like(x), torch.zeros_like(filters)
         for images, slope, result in zip(*(t.split(_IMAGES) for t in (x, dy, dx)), strict=True):

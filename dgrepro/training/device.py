@@ -57,14 +57,14 @@ class Tuned(nn.Module):
 
     def __init__(self, body: nn.Module, precision: str) -> None:
         super().__init__()
-        self.body, self.bfloat16, self.channels_last = body, precision == "bfloat16", _is_wide(body)
+        self.body, self.autocast, self.channels_last = body, precision == "bfloat16", _is_wide(body)
         if self.channels_last:
-            body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            body.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.channels_last and x.ndim == 4:
             x = x.contiguous(memory_format=torch.channels_last)
-        if not self.bfloat16:
+        if not self.autocast:
             return self.body(x)
         with torch.autocast(x.device.type, torch.bfloat16):
             return self.body(x).float()
