@@ -12,6 +12,8 @@ from torch.optim import SGD, Adam, Optimizer
 
 from dgrepro.models import Network
 
+Sampler = Literal["per-domain", "pooled", "random-matches", "perfect-matches"]
+
 
 @dataclass(frozen=True)
 class Context:
@@ -87,7 +89,7 @@ class Method(nn.Module):
     buffer or an optimizer's state, since a resumed run restores only those.
     """
 
-    sampler: ClassVar[Literal["per-domain", "pooled", "random-matches", "perfect-matches"]] = "per-domain"
+    sampler: ClassVar[Sampler] = "per-domain"
     # Set it if a prediction depends on the other rows that are scored with it.
     scoring_batch: int | None = None
     fewest_domains: ClassVar[int] = 1

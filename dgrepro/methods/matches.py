@@ -1,10 +1,12 @@
 """The methods of MatchDG's code that train on rows of a match table."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from dgrepro.methods.base import Batch, Method
+from dgrepro.methods.base import Batch, Method, Sampler
 
 
 def match_penalty(logits: Tensor, metric: str = "l2") -> Tensor:
@@ -24,7 +26,7 @@ def ramp(epoch: int, epochs: int, start: int = -1) -> float:
 class TableERM(Method):
     """ERM as that code runs it: on a random match table, and so on only part of the data."""
 
-    sampler = "random-matches"
+    sampler: ClassVar[Sampler] = "random-matches"
 
 
 class RandMatch(TableERM):

@@ -1,8 +1,5 @@
 """The distribution-matching baselines of MatchDG's code, which train on pooled batches."""
 
-from collections.abc import Callable
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -16,8 +13,10 @@ class MMD(Method):
     """Cross-entropy plus a distance between the domains' features."""
 
     sampler = "pooled"
-    distance: ClassVar[Callable[[Tensor, Tensor], Tensor]] = staticmethod(mmd)
     conditional = False
+
+    def distance(self, z: Tensor, members: Tensor) -> Tensor:
+        return mmd(z, members)
 
     def penalty(self, z: Tensor, batch: Batch) -> Tensor:
         members = batch.members()
@@ -25,7 +24,7 @@ class MMD(Method):
             members = members * (
                 batch.y == torch.arange(self.context.classes, device=z.device)[:, None, None]
             )
-        return type(self).distance(z, members).sum()
+        return self.distance(z, members).sum()
 
     def loss(self, batch: Batch) -> Tensor:
         z = self.featurizer(batch.x)
@@ -33,7 +32,8 @@ class MMD(Method):
 
 
 class CORAL(MMD):
-    distance = staticmethod(coral)
+    def distance(self, z: Tensor, members: Tensor) -> Tensor:
+        return coral(z, members)
 
 
 class ConditionalMMD(MMD):

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dgrepro.models.base import Network
 from dgrepro.models.winograd import WinogradConv2d
@@ -32,7 +33,14 @@ class _InSlices(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         whole = super().forward
-        return torch.cat([whole(part) for part in x.split(64)]) if x.device.type == "cpu" else whole(x)
+        if x.device.type != "cpu":
+            return whole(x)
+        parts = x.split(64)
+        # The search draws batches of thousands. Past 256 images, activations are computed again, not kept.
+        kept = 4 if torch.is_grad_enabled() else len(parts)
+        again = [checkpoint(whole, part, use_reentrant=False) for part in parts[kept:]]
+        # The kept ones are computed last, so that the backward pass frees them first.
+        return torch.cat([*map(whole, parts[:kept]), *again])
 
 
 def _convolution(inputs: int, outputs: int, stride: int) -> nn.Conv2d:

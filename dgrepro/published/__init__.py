@@ -4,6 +4,7 @@ import csv
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 # Each paper's sources: the file, and its name in tables. Verdicts are against the first.
 SOURCES = {
@@ -53,7 +54,8 @@ def figures(paper: str) -> tuple[Figure, ...]:
             for row in csv.DictReader(file):
                 spread = float(row["spread"]) if row["spread"] else None
                 numbers = {"mean": float(row["mean"]), "spread": spread, "runs": int(row["runs"])}
-                found.append(Figure(source, **{**row, **numbers}))
+                fields: dict[str, Any] = row | numbers
+                found.append(Figure(source, **fields))
     return tuple(found)
 
 

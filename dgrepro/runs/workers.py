@@ -46,9 +46,7 @@ class LocalWorkers:
     """
 
     def __init__(self, count: int | None, device: str) -> None:
-        from dgrepro.training.device import find_devices
-
-        devices, cores = find_devices(device), loky.cpu_count()
+        devices, cores = _devices(device), loky.cpu_count()
         self._count = count or (cores if devices == ["cpu"] else min(cores, WORKERS_A_CARD * len(devices)))
         self._pools: dict[int, Any] = {}
 
@@ -83,8 +81,10 @@ class DaskWorkers:
         if not isinstance(scheduler, str | Client):
             raise UsageError(f"scheduler must be an address or a Dask client, not {scheduler!r}.")
         self._ours = isinstance(scheduler, str)
+        self._client: Any = scheduler
         try:
-            self._client = Client(scheduler, timeout=10, set_as_default=False) if self._ours else scheduler
+            if self._ours:
+                self._client = Client(scheduler, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"No Dask scheduler answers at {scheduler} ({error}). Check the address."
@@ -111,11 +111,17 @@ class DaskWorkers:
 
 
 def _check(sources: list[str], device: str) -> None:
-    from dgrepro.training.device import find_devices
-
     for source in sources:
         check_source(source)
-    find_devices(device)
+    _devices(device)
+
+
+def _devices(choice: str) -> list[str]:
+    if choice == "cpu":  # no need to wait for torch to load
+        return [choice]
+    from dgrepro.training.device import find_devices
+
+    return find_devices(choice)
 
 
 def _execute(task: Task) -> Outcome:

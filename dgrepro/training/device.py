@@ -8,11 +8,14 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 from torch import Tensor, nn
 
 from dgrepro.errors import UsageError
 from dgrepro.models import Network, network
+from dgrepro.paths import home
 from dgrepro.spec import Part
+from dgrepro.streams import seed_hash
 
 # Below this many weights a network waits on overheads, and neither bfloat16 nor channels-last helps it.
 _WIDE = 200_000
@@ -83,6 +86,18 @@ def fastest_precision(model: Part, shape: tuple[int, ...], device: torch.device)
     rows = 64 if device.type == "cuda" or shape[-1] <= 64 else 8
     half, full = (time_pass(model, shape, rows, device, precision) for precision in ("bfloat16", "float32"))
     return "bfloat16" if half < 0.85 * full else "float32"
+
+
+def agreed_precision(model: Part, shape: tuple[int, ...], device: torch.device) -> str:
+    """The first trial's answer, kept on disk, so that all workers and every resumed run choose alike."""
+    if not _has_bfloat16(device):
+        return "float32"
+    key = seed_hash(describe(device), str(torch.__version__), model.to_json(), shape)
+    file = home() / "cache" / "precision" / str(key)
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists() or not file.read_text():
+            file.write_text(fastest_precision(model, shape, device))
+        return file.read_text()
 
 
 def time_pass(model: Part, shape: tuple[int, ...], rows: int, device: torch.device, precision: str) -> float:

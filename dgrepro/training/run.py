@@ -6,6 +6,7 @@ import threading
 import time
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,15 +45,15 @@ def execute(task: Task, data: Dataset | None = None) -> Outcome:
         return _Run(task, data).finish()
 
 
-def first_losses(task: Task) -> list[float | None]:
-    """The losses that a record of this run would begin with."""
+def first_losses(task: Task) -> tuple[list[float | None], dict[str, Any]]:
+    """The losses that a record of this run would begin with, and its provenance."""
     with _ONE_AT_A_TIME:
-        trainer = _Run(task, None).trainer
+        run = _Run(task, None)
         losses: list[float] = []
         for segment in range(checkpoint_count(task.spec.protocol)):
             if len(losses) < FIRST_LOSSES:
-                losses += trainer.advance(segment, FIRST_LOSSES - len(losses)).tolist()
-        return [stored(loss) for loss in losses]
+                losses += run.trainer.advance(segment, FIRST_LOSSES - len(losses)).tolist()
+        return [stored(loss) for loss in losses], run.provenance
 
 
 class _Run:
@@ -69,7 +70,7 @@ class _Run:
         sources = sources_of(self.data, self.spec.held_out, self.device)
         self.precision = task.precision
         if self.precision == "auto":
-            self.precision = devices.fastest_precision(self.spec.model, sources.train.shape, self.device)
+            self.precision = devices.agreed_precision(self.spec.model, sources.train.shape, self.device)
         self.trainer = Trainer(self.spec, sources, task.partners, self.precision)
         self.method = self.trainer.method
         # A first stage predicts domains, so it has no test score.

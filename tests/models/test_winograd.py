@@ -94,3 +94,11 @@ def test_the_wide_network_agrees_with_its_layers_applied_directly_to_the_whole_b
     exact = nn.Sequential(*deepcopy(ours)).double()
     x = torch.rand(70, 2, 8, 8)
     assert_near([ours(x)], [exact(x.double())])
+
+
+def test_a_batch_too_large_to_keep_has_the_same_gradients():
+    torch.manual_seed(0)
+    featurizer, x = mnist_cnn().featurizer(1).double(), torch.rand(330, 1, 4, 4, dtype=torch.float64)
+    outputs = featurizer(x), torch.nn.Sequential(*featurizer)(x)
+    sliced, whole = (torch.autograd.grad(z.square().sum(), list(featurizer.parameters())) for z in outputs)
+    torch.testing.assert_close(sliced, whole)

@@ -74,7 +74,7 @@ def test_bfloat16_features_come_out_in_float32_and_near_the_exact_ones(model):
 def test_a_run_in_bfloat16_follows_the_float32_losses_and_says_so(method):
     task = smoke_task("domainbed", method)
     record = execute(replace(task, precision="bfloat16")).record
-    exact = first_losses(replace(task, precision="float32"))
+    exact, _ = first_losses(replace(task, precision="float32"))
     assert record.provenance["precision"] == "bfloat16"
     assert record.losses != exact
     assert record.losses == pytest.approx(exact, rel=0.03)
@@ -107,3 +107,10 @@ def test_neighbours_on_cuda_are_exact_even_where_tf32_was_on():
     torch.set_float32_matmul_precision("high")
     devices.prepare(CUDA)
     assert torch.equal(nearest(queries.to(CUDA), candidates.to(CUDA)).cpu(), nearest(queries, candidates))
+
+
+def test_the_first_trial_settles_the_precision(monkeypatch):
+    answers = iter(["bfloat16", "float32"])
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(devices, "fastest_precision", lambda *arguments: next(answers))
+    assert [devices.agreed_precision(WIDE, SHAPE, CPU) for _ in range(2)] == ["bfloat16", "bfloat16"]
