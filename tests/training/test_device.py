@@ -96,7 +96,7 @@ def test_a_run_on_cuda_repeats_and_starts_like_the_cpu(protocol, method):
     task = smoke_task(protocol, method)
     first, second = (execute(replace(task, device="cuda:0")).record for _ in range(2))
     assert results(first) == results(second)
-    assert first.losses == pytest.approx(first_losses(task), rel=0.02)
+    assert first.losses == pytest.approx(first_losses(task)[0], rel=0.02)
 
 
 @needs_cuda
