@@ -7,6 +7,7 @@ parts:
       - file: book/methods/drm
       - file: book/methods/matchdg
       - file: book/methods/baselines
+      - file: book/data
   - caption: Results
     chapters:
       - file: book/runs/colored-mnist

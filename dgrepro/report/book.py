@@ -79,6 +79,7 @@ def execute(path: Path, parameters: dict[str, Any]) -> Any:
             progress_bar=False,
             stderr_file=sys.stderr,
             kernel_manager_class=_ThisInterpreter,
+            extra_arguments=["--log-level=CRITICAL"],  # a kernel logs an error as it is shut down
         )
     except papermill.PapermillExecutionError as error:
         cause = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(error.traceback)).removeprefix("UsageError: ")
@@ -96,7 +97,6 @@ class _ThisInterpreter(AsyncKernelManager):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
-        self.transport_encryption = "auto"
 
 
 def _stage(folder: Path) -> Path:

@@ -6,9 +6,12 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+import numpy as np
 import seaborn as sns
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
+from dgrepro.data import Array
 from dgrepro.report.markup import Output, picture
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -34,6 +37,12 @@ def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figu
     """A figure and its axes, as [row, column]."""
     figure = Figure(figsize=(WIDTH, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def as_rgb(image: Array) -> Array:
+    """From [channel, height, width] in 0 to 255. Two channels are drawn as two inks on black."""
+    inks = {1: np.ones((1, 3)), 2: np.array([to_rgb("#56b4e9"), to_rgb(ORANGE)]), 3: np.eye(3)}[len(image)]
+    return np.clip(np.einsum("chw,ck->hwk", image / 255, inks), 0, 1)
 
 
 def finish(figure: Figure, caption: str) -> Output:

@@ -17,8 +17,8 @@ from dgrepro.selection import RULES
 
 def catalogue() -> str:
     def section(heading: str, entries: dict[str, str]) -> str:
-        lines = [f"  {name:<22}{text}" for name, text in entries.items()]
-        return "\n".join([heading, *(textwrap.fill(line, 110, subsequent_indent=" " * 24) for line in lines)])
+        lines = [f"  {name:<28}{text}" for name, text in entries.items()]
+        return "\n".join([heading, *(textwrap.fill(line, 110, subsequent_indent=" " * 30) for line in lines)])
 
     experiments = {
         e.name: e.title + (f", Table {e.table}" if e.table else "") + f" ({', '.join(e.scales)})"
@@ -49,7 +49,7 @@ def all_tables(
     wanted = [check_name(name.strip(), known, "method") for name in methods.split(",")] if methods else None
     store, tables = Store(), []
     for experiment in EXPERIMENTS.values():
-        if experiment.name.startswith("demo/"):
+        if not experiment.paper:
             continue
         for one in dict.fromkeys(experiment.scale(s) for s in ([scale] if scale else SCALES[1:])):
             protocol = experiment.scales[one].protocol.name

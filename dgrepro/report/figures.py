@@ -23,7 +23,9 @@ def accuracy(table: Table) -> Output:
     figure, (axes,) = panels(1, len(columns), _height(len(table.methods)), sharey=True)
     for ax, setting in zip(axes, columns, strict=True):
         dots(ax, [(cell.label, cell) for cell in table.cells if cell.setting == setting])
-        ax.set(title=setting, xlabel="accuracy (%)")
+        ax.set(title=setting)
+        ax.locator_params("x", nbins=max(2, 12 // len(columns)), steps=[1, 2, 5, 10])
+    axes[len(columns) // 2].set(xlabel="accuracy (%)")
     rows = [[cell for cell in table.cells if cell.method == method] for method in table.methods]
     _name_rows(axes[0], [(row[0].label, any(cell.values for cell in row)) for row in rows])
     name = declaration(table.study).title

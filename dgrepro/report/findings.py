@@ -8,6 +8,7 @@ from dgrepro.report.cells import NOT_RUN, REDUCED, Cell
 from dgrepro.report.markup import Output, bullets, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.estimate import duration
+from dgrepro.selection import RULES
 from dgrepro.stats import Estimate
 
 HARD, TARGET = "-90%", "target"
@@ -43,7 +44,7 @@ def versus(table: Table, method: str, baseline: str, setting: str) -> str:
         return f"{listed(scores)}, and the comparison is not run yet" if scores else "nothing is run yet"
     both = f"{scores[0]} and {base.label} {_mean(base):.1f}%"
     if gap.low is None:
-        return f"{both}, on one seed and so with no interval"
+        return f"{both} (one seed, so no interval)"
     seeds = count(len(ours.values.keys() & base.values.keys()), "seed")
     interval = f"95% interval {gap.low:.1f} to {gap.high:.1f}, {seeds}"
     size = f"{abs(gap.mean):.1f} points"
@@ -51,26 +52,38 @@ def versus(table: Table, method: str, baseline: str, setting: str) -> str:
     return f"{both}: {words.get(direction(gap), 'no clear gap')} ({interval})"
 
 
+def qualified(table: Table, *sentences: str) -> str:
+    """Sentences about a table, with what must be said wherever its numbers are quoted."""
+    rule = table.study.selection and f"Selection is by {RULES[table.study.selection]}."
+    return " ".join(filter(None, [SMOKE if table.study.scale == "smoke" else "", *sentences, rule]))
+
+
 def live(digits: Table, slabs: Table) -> str:
-    return _qualified(
+    return qualified(
         digits,
         f"On digits whose colour is reversed, {versus(digits, 'drm', 'erm', HARD)}.",
         f"On the slab target, {versus(slabs, 'perfmatch', 'erm', TARGET)}.",
+        "Guessing scores 50% on both.",
     )
 
 
-def colored_mnist(table: Table, full_size: Table) -> str:
-    """``table`` has ERM and DRM on -90%, and ``full_size`` the same at the paper's size."""
-    sentences = [f"With the colour reversed ({HARD}), {versus(table, 'drm', 'erm', HARD)}."]
+def colored_mnist(table: Table, plain: Table, full_size: Table) -> str:
+    """Each table has ERM and DRM on -90%: under their own rules, under plain validation, and at full size."""
     drm, erm = (table.cell(method, HARD) for method in ("drm", "erm"))
-    sentences.append(f"The paper has {drm.published[0].mean:.1f}% and {erm.published[0].mean:.1f}%.")
+    paper = f"the paper has {drm.published[0].mean:.1f}% and {erm.published[0].mean:.1f}%"
+    sentences = [
+        f"With the colour reversed, {versus(table, 'drm', 'erm', HARD)}.",
+        f"Guessing scores 50%; {paper}.",
+    ]
+    if unbalanced := cell_of(plain, "drm", HARD):
+        sentences.append(f"Selected as ERM is, by plain validation, our DRM scores {_mean(unbalanced):.1f}%.")
     if drm.values and drm.verdict != REDUCED:
-        sentences.append(f"The verdict on its DRM figure is: {drm.verdict}.")
+        sentences.append(f"The verdict on the paper's DRM figure is: {drm.verdict}.")
     elif drm.values:
-        sentences.append("Our runs are reduced from its protocol, so they do not judge those figures.")
+        sentences.append("Our runs are smaller than the paper's, and do not judge its figures.")
     if table.study.scale == "laptop" and (full := cell_of(full_size, "drm", HARD)):
         sentences.append(f"One run of DRM at full size, with no search, scores {_mean(full):.1f}%.")
-    return _qualified(table, *sentences)
+    return qualified(table, *sentences)
 
 
 def selection(tables: Sequence[Table]) -> Output:
@@ -84,12 +97,19 @@ def selection(tables: Sequence[Table]) -> Output:
     )
 
 
-def slab(table: Table) -> str:
-    return _qualified(
+def slab(table: Table, validated: Table, oracle: Table) -> str:
+    apart = _distances(validated, oracle)
+    judged = all(cell.verdict not in (NOT_RUN, REDUCED) for cell in validated.cells)
+    nearer = [source for source, pairs in apart.items() if judged and fmean(b - a for a, b in pairs) < 0]
+    sources = listed([f"{source}'s" for source in nearer])
+    return qualified(
         table,
         f"On the target domain, {versus(table, 'perfmatch', 'erm', TARGET)}.",
         _others(table),
         *verdicts([cell for cell in table.cells if cell.setting == TARGET], "target figures"),
+        f"The {sources} figures lie nearer to what we get by selecting on the target itself."
+        if nearer
+        else "",
     )
 
 
@@ -99,23 +119,18 @@ def verdicts(cells: Sequence[Cell], noun: str) -> list[str]:
     for source in dict.fromkeys(figure.source for cell in cells for figure in cell.published):
         found = [c.verdict_on(figure) for c in cells for figure in c.published if figure.source == source]
         if set(found) - {NOT_RUN, REDUCED}:
-            tally = ", ".join(f"{number} {verdict}" for verdict, number in Counter(found).most_common())
-            sentences.append(f"Verdicts on the {source}'s {len(found)} {noun}: {tally}.")
+            tally = ", ".join(
+                f"{number} {'differ' if verdict == 'differs' and number > 1 else verdict}"
+                for verdict, number in Counter(found).most_common()
+            )
+            sentences.append(f"Of the {source}'s {noun}: {tally}.")
     return sentences
 
 
 def nearer_rule(validated: Table, oracle: Table) -> Output:
     """For each source, whether its target figures lie nearer to our validated results or our oracle's."""
-    cells = [(c, cell_of(oracle, c.method, TARGET)) for c in validated.cells if c.setting == TARGET]
-    pairs = [(cell, best) for cell, best in cells if cell.values and best]
     sentences = []
-    for source in dict.fromkeys(figure.source for cell, _ in pairs for figure in cell.published):
-        apart = [
-            (abs(figure.mean - _mean(cell)), abs(figure.mean - _mean(best)))
-            for cell, best in pairs
-            for figure in cell.published
-            if figure.source == source
-        ]
+    for source, apart in _distances(validated, oracle).items():
         plain, best = (fmean(column) for column in zip(*apart, strict=True))
         sentences.append(
             f"The {source}'s figures lie on average {plain:.1f} points from our source-validated ones, and "
@@ -152,8 +167,16 @@ def _others(table: Table) -> str:
     return f"Of {count(len(judged), 'other method')}, {'; '.join(parts) or 'none differs clearly from ERM'}."
 
 
-def _qualified(table: Table, *sentences: str) -> str:
-    return " ".join(filter(None, [SMOKE if table.study.scale == "smoke" else "", *sentences]))
+def _distances(validated: Table, oracle: Table) -> dict[str, list[tuple[float, float]]]:
+    """By source, how far each target figure is from our validated mean and from our oracle's."""
+    apart: dict[str, list[tuple[float, float]]] = {}
+    for method in validated.methods:
+        cell, best = cell_of(validated, method, TARGET), cell_of(oracle, method, TARGET)
+        if cell and best:
+            for figure in cell.published:
+                pair = abs(figure.mean - _mean(cell)), abs(figure.mean - _mean(best))
+                apart.setdefault(figure.source, []).append(pair)
+    return apart
 
 
 def _mean(cell: Cell) -> float:

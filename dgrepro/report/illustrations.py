@@ -30,7 +30,7 @@ def digits(study: Study, count: int = 12) -> Output:
         )
     rates = ", ".join(agreements)
     return finish(
-        figure, f"Images of each environment, with their labels. Colour predicts the label for {rates}."
+        figure, f"Images of each environment, with their labels. Colour agrees with the label: {rates}."
     )
 
 
@@ -95,5 +95,5 @@ def _strip(axes: Any, name: str, images: Array, labels: Any) -> None:
 def _points(ax: Any, data: Dataset, domain: Domain) -> None:
     for label, (colour, marker) in enumerate([(BLUE, "o"), ("#c47f00", "^")]):
         x = data.x[domain.test][data.y[domain.test] == label]
-        ax.scatter(*x.T, s=7, color=colour, marker=marker, linewidths=0, alpha=0.8, label=f"label {label}")
+        ax.scatter(*x.T, s=10, color=colour, marker=marker, linewidths=0, alpha=0.8, label=f"label {label}")
     ax.set(xlabel="linear feature", xlim=(-1.05, 1.05))

@@ -85,7 +85,7 @@ def rerun(name: str, studies: Iterable[Study], tables: Iterable[Table], store: S
     """The command that trains a chapter again with the choices in force, and what its records cost."""
     words = ["papermill", f"notebooks/{name}.ipynb", "out.ipynb", "--log-output"]
     given = _shell().user_ns
-    for choice in ("scale", "datasets", "methods", "held_out", "seeds", "draws", "selection"):
+    for choice in ("scale", "dataset", "datasets", "methods", "held_out", "seeds", "draws", "selection"):
         if (value := given.get(choice)) is not None:
             words += [
                 "-p",

@@ -8,23 +8,24 @@ from dgrepro.data import DATASETS
 from dgrepro.report import figures
 from dgrepro.report.canvas import BLUE, GREY, ORANGE, finish, panels, styled
 from dgrepro.report.cells import Cell, command
-from dgrepro.report.findings import SMOKE, count, listed, versus
+from dgrepro.report.findings import SMOKE, count, listed, qualified, versus
 from dgrepro.report.formats import as_csv
 from dgrepro.report.markup import Output, brackets, entry, folded, frame, prose, table_html
 from dgrepro.report.summary import ALL, SETTINGS, WORST, Summary
 from dgrepro.report.table import Table
+from dgrepro.runs.study import setup_of
+from dgrepro.selection import RULES
 
 
 def answer(summary: Summary) -> str:
     """DRM against ERM on each data set that has both, in the first of the summary's settings."""
     setting, scale = SETTINGS[summary.number][0], _scale(summary)
-    sentences, lacking = [SMOKE] if scale == "smoke" else [], []
+    sentences, lacking = [], []
     for name, table in summary.tables.items():
         cells = summary.columns[name, setting]
         if {"drm", "erm"} <= {cell.method for cell in cells if cell.values}:
-            sentences.append(
-                f"On {_title(name)}, {versus(Table(table.study, tuple(cells)), 'drm', 'erm', setting)}."
-            )
+            compared = versus(Table(table.study, tuple(cells)), "drm", "erm", setting)
+            sentences.append(f"On {_regime(summary, name)}, {compared}.")
         else:
             lacking.append(_title(name))
     if len(lacking) < len(summary.tables):
@@ -32,7 +33,7 @@ def answer(summary: Summary) -> str:
         sentences.append(f"These are {which}, at {scale} scale.")
     if lacking:
         sentences.append(f"DRM is not yet compared with ERM on {listed(lacking)}.")
-    return " ".join(sentences)
+    return qualified(next(iter(summary.tables.values())), *sentences)
 
 
 def against_baselines(summary: Summary) -> Output:
@@ -44,8 +45,8 @@ def against_baselines(summary: Summary) -> Output:
         if drm and best:
             ran = sum(bool(cell.values) for cell in cells) - 1
             sentences.append(
-                f"On {_title(name)}, {ran} of {count(len(cells) - 1, 'baseline')} ran; the best is "
-                f"{best.label} at {_ours(best):.1f}%, against DRM's {_ours(drm):.1f}%."
+                f"On {_regime(summary, name)}, {ran} of {count(len(cells) - 1, 'baseline')} ran; "
+                f"the best is {best.label} at {_ours(best):.1f}%, against DRM's {_ours(drm):.1f}%."
             )
     return prose(*sentences or ["No data set has results of DRM and of a baseline yet."])
 
@@ -72,7 +73,7 @@ def figure(summary: Summary) -> Output:
                     ax.text(2, row + shift, "not run", color=GREY, style="italic", va="center", size="small")
         ax.set(xlim=(0, 101), ylim=(len(names) - 0.5, -0.5), xlabel="accuracy (%)")
         ax.set(title="worst held-out domain" if setting == WORST else "average over held-out domains")
-        ax.set_yticks(range(len(names)), map(_title, names))
+        ax.set_yticks(range(len(names)), [_regime(summary, name) for name in names])
     return finish(
         drawn,
         f"DRM and the best baseline on each data set, as published and here at {_scale(summary)} scale. "
@@ -82,7 +83,10 @@ def figure(summary: Summary) -> Output:
 
 def table(summary: Summary) -> Output:
     several = len(SETTINGS[summary.number]) > 1
-    head = [escape(_title(name)) + (f"<br>{setting}" if several else "") for name, setting in summary.columns]
+    head = [
+        escape(_regime(summary, name)) + (f"<br>{setting}" if several else "")
+        for name, setting in summary.columns
+    ]
     rows = [[escape(row[0].label), *map(entry, row)] for row in zip(*summary.columns.values(), strict=True)]
     cells = [cell for column in summary.columns.values() for cell in column]
     remarks = [
@@ -95,6 +99,16 @@ def table(summary: Summary) -> Output:
         ),
         "Each data set's own table, below, gives its seeds and draws, and how it departs from the paper.",
     ]
+    remarks += dict.fromkeys(
+        f"{_title(name)}: {note}"
+        for name, found in summary.tables.items()
+        if (note := setup_of(found.study).note) and any(cell.values for cell in found.cells)
+    )
+    remarks += (
+        [f"Selection: {RULES[rule]}."]
+        if (rule := next(iter(summary.tables.values())).study.selection)
+        else []
+    )
     remarks += [SMOKE] if _scale(summary) == "smoke" else []
     heading, text = (
         f"Table {summary.number} of the DRM paper, {_scale(summary)} scale",
@@ -132,6 +146,13 @@ def _theirs(cell: Cell) -> float | None:
 
 def _title(dataset: str) -> str:
     return "All seven" if dataset == ALL else DATASETS[dataset].title
+
+
+def _regime(summary: Summary, dataset: str) -> str:
+    """A data set's title, marked where our results come from another regime than the paper's."""
+    found = summary.tables.get(dataset)
+    frozen = found and "trunk" in setup_of(found.study).dataset.options and any(c.values for c in found.cells)
+    return _title(dataset) + (" (ours on frozen features)" if frozen else "")
 
 
 def _scale(summary: Summary) -> str:

@@ -41,7 +41,7 @@ def fill(store, study, score):
         ),
         ([39, 40, 41], "a loss of 10.0 points"),
         ([40, 60, 80], "DRM scores 60.0% and ERM 50.0%: no clear gap"),
-        ([60, None, None], "on one seed and so with no interval"),
+        ([60, None, None], "(one seed, so no interval)"),
         ([None] * 3, "ERM scores 50.0%, and the comparison is not run yet"),
     ],
 )
@@ -70,6 +70,9 @@ def test_the_nearer_rule_is_found_for_each_source(store):
     report, icml = findings.nearer_rule(validated, oracle).text.splitlines()
     assert re.search(r"report's .* 7\.6 points .* 0\.4 from our oracle's.* 1 of 1", report)
     assert re.search(r"ICML .* 0\.6 points .* 7\.4 from our oracle's.* 0 of 1", icml)
+    assert "The MatchDG report's figures lie nearer" in findings.slab(validated, validated, oracle)
+    assert "lie nearer" not in findings.slab(validated, validated, validated)
+    assert "Selection is by an oracle" in findings.slab(oracle, validated, oracle)
 
 
 def test_worst_is_the_domain_with_the_lowest_mean(store):

@@ -70,7 +70,7 @@ def test_plans_its_sweep_at_paper_scale_without_data(name, tmp_path, home, no_da
     ("parameters", "message"),
     [
         ({"held-out": "-90%"}, "Unknown parameter 'held-out'. Did you mean 'held_out'?"),
-        ({"seeds": "three"}, "seeds must be a whole number"),
+        ({"held_out": "-90%", "seeds": "three"}, "seeds must be a whole number"),
         ({"fresh": True, "seeds": 1}, "dgrepro data get mnist"),
     ],
 )
