@@ -11,6 +11,7 @@ parts:
   - caption: Results
     chapters:
       - file: book/runs/colored-mnist
+      - file: book/runs/explanations
       - file: book/runs/correlation-shift
       - file: book/runs/domainbed
       - file: book/runs/slab

@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap, to_rgb
+from matplotlib.colors import LinearSegmentedColormap
 
 from dgrepro.data import Array, Dataset, Domain, build
-from dgrepro.report.canvas import BLUE, ORANGE, finish, panels, styled
+from dgrepro.report.canvas import BLUE, as_rgb, finish, panels, styled
 from dgrepro.report.details import first_stages
 from dgrepro.report.findings import HARD, TARGET, cell_of
 from dgrepro.report.markup import Output, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.study import Study, setup_of
-
-_INKS = np.array([to_rgb("#56b4e9"), to_rgb(ORANGE)])  # for the two channels, on black
 
 
 @styled
@@ -87,7 +85,7 @@ def boundaries(table: Table) -> Output:
 
 def _strip(axes: Any, name: str, images: Array, labels: Any) -> None:
     for ax, image, label in zip(axes, images, labels, strict=True):
-        ax.imshow(np.clip(np.einsum("chw,ck->hwk", image / 255, _INKS), 0, 1))
+        ax.imshow(as_rgb(image))
         ax.set(xticks=[], yticks=[], xlabel=f"y = {label}")
     axes[0].set(ylabel=name)
 

@@ -37,6 +37,8 @@ def ship(store: Store, folder: Path = SHIPPED) -> Counter[str]:
 
 def is_reportable(spec: RunSpec) -> bool:
     """Whether a table of the report can use this run: not smoke, not a demo, and of today's revisions."""
+    if "attention" in spec.probes and spec.dataset.name != "colored-mnist":
+        return False  # the probe holds thumbnails, and other data sets' terms forbid passing those on
     experiments = [e for e in EXPERIMENTS.values() if not e.name.startswith("demo/")]
     setups = [setup for e in experiments for scale, setup in e.scales.items() if scale != "smoke"]
     if not any((s.dataset, s.model, s.protocol) == (spec.dataset, spec.model, spec.protocol) for s in setups):

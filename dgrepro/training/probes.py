@@ -10,6 +10,7 @@ import torch
 from dgrepro.matching.samplers import unweighted
 from dgrepro.methods import Method
 from dgrepro.methods.averaging import SWAD
+from dgrepro.training import explain
 from dgrepro.training.adaptation import adapted_accuracy
 from dgrepro.training.examples import Examples, Sources
 from dgrepro.training.loop import Partners
@@ -77,4 +78,7 @@ PROBES: dict[str, Callable[[Fitted], Any]] = {
     "boundary": boundary,
     "swad": swad,
     "t3a": t3a,
+    "representation": lambda fitted: explain.representation(fitted.method, fitted.sources.validation),
+    "attention": lambda fitted: explain.attention(fitted.method, fitted.test),
+    "colour-swap": lambda fitted: explain.colour_swap(fitted.method, fitted.test),
 }

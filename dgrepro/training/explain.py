@@ -1,0 +1,79 @@
+"""What a model has learnt: the probes behind the DRM paper's Figures 4 and 5, each with a number."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from dgrepro.errors import UsageError
+from dgrepro.matching.samplers import unweighted
+from dgrepro.methods import Method
+from dgrepro.training.examples import Examples
+from dgrepro.training.scoring import embed
+
+FACTORS = ("spurious", "true-class")
+_POINTS, _IMAGES, _SIDE = 600, 8, 56
+
+
+def representation(method: Method, examples: Examples) -> dict[str, Any]:
+    """t-SNE of some rows' features, and how well a linear probe reads each factor from the features."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.manifold import TSNE
+    from sklearn.model_selection import cross_val_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    z = embed(method, examples).cpu().numpy().astype(np.float64)
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    read = {name: cross_val_score(probe, z, examples.factors[name], cv=2).mean() for name in FACTORS}
+    shown = np.linspace(0, len(z) - 1, min(_POINTS, len(z))).astype(int)
+    points = TSNE(perplexity=min(30, len(shown) // 4), random_state=0).fit_transform(z[shown])
+    # The two factors are correlated, so features that hold only the first still say this much of the second.
+    agreement = np.mean(examples.factors["spurious"] == examples.factors["true-class"])
+    return {
+        "agreement": round(float(max(agreement, 1 - agreement)), 6),
+        "points": points.astype(np.float64).round(1).tolist(),
+        "factors": {name: examples.factors[name][shown].tolist() for name in FACTORS},
+        "read": {name: round(float(accuracy), 6) for name, accuracy in read.items()},
+    }
+
+
+def attention(method: Method, examples: Examples) -> dict[str, Any]:
+    """Grad-CAM of the predicted class at the last convolutional block, for the first rows."""
+    from captum.attr import LayerGradCam
+
+    (batch,) = examples.batches([unweighted(np.arange(min(_IMAGES, len(examples))))])
+    predicted = method.eval()(batch.x).argmax(1)
+    maps = LayerGradCam(method, _last_block(method)).attribute(batch.x, predicted, relu_attributions=True)
+    maps = maps.detach().float()[:, 0]
+    small = interpolate(batch.x, min(_SIDE, batch.x.shape[-1]), mode="area")
+    return {
+        "images": _whole(255 * small),
+        "maps": _whole(100 * maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)),
+        "y": batch.y.tolist(),
+        "predicted": predicted.tolist(),
+    }
+
+
+@torch.no_grad()
+def colour_swap(method: Method, examples: Examples) -> dict[str, float]:
+    """How much predictions move when an image's two channels, and so its colour, are exchanged."""
+    method.eval()
+    both = [torch.stack([method(b.x), method(b.x.flip(1))]) for b in examples.in_order(method.scoring_batch)]
+    before, after = torch.cat(both, dim=1).softmax(2)
+    moved, changed = (before - after).abs().sum(1) / 2, before.argmax(1) != after.argmax(1)
+    return {"moved": round(moved.mean().item(), 6), "changed": round(changed.float().mean().item(), 6)}
+
+
+def _last_block(method: Method) -> nn.Module:
+    """The layer whose output is pooled into the features."""
+    for name, module in reversed(list(method.featurizer.named_modules())):
+        if name.endswith("layer4") or isinstance(module, nn.GroupNorm):
+            return module
+    raise UsageError("Grad-CAM needs a convolutional network that is trained on the images themselves.")
+
+
+def _whole(values: Tensor) -> list[Any]:
+    return values.nan_to_num().round().int().tolist()
