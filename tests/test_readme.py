@@ -19,6 +19,8 @@ def test_the_readmes_figures_are_those_of_the_shipped_records():
 
 
 def test_the_manuals_python_example_runs(capsys):
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "book/guide/running.md").read_text("utf-8"), re.DOTALL)[0]
+    example = re.findall(
+        r"```python\n(.*?)```", (ROOT / "book/guide/running.md").read_text("utf-8"), re.DOTALL
+    )[0]
     exec(example, {})
     assert re.search(r"PerfMatch minus ERM: [\d.]+ ± [\d.]+ points", capsys.readouterr().out)

@@ -20,7 +20,7 @@ def pair(inputs=6, outputs=10):
 def assert_near(ours, exact):
     for a, b in zip(ours, exact, strict=True):
         assert a.shape == b.shape
-        assert (a - b).norm() <= 1e-5 * b.norm()
+        assert (a - b).norm() <= 5e-5 * b.norm()
 
 
 def output_and_gradients(layer, x, dy):
