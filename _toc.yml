@@ -19,5 +19,6 @@ parts:
     chapters:
       - file: book/guide/running
       - file: book/guide/records
+      - file: book/guide/speed
       - file: book/api
       - file: book/references

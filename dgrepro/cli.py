@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from dgrepro import __version__
 from dgrepro.errors import UsageError, check_count, check_name
 from dgrepro.report.catalogue import all_cells, all_tables, catalogue
 from dgrepro.report.formats import FORMATS, chosen_hparams, render
@@ -32,6 +33,19 @@ HeldOut = Annotated[list[str] | None, Option(help="Held-out domains, separated b
 Seeds = Annotated[int | None, Option(help="How many seeds.")]
 Draws = Annotated[int | None, Option(help="How many hyperparameter draws a seed.")]
 Selection = Annotated[str | None, Option(help="A selection rule; by default each method's published one.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command("list")
@@ -91,7 +105,8 @@ def table_command(
     hparams: Annotated[bool, Option("--hparams", help="List each cell's chosen hyperparameters.")] = False,
 ) -> None:
     """Print our results beside the published ones."""
-    check_name(format, FORMATS, "format")
+    if check_name(format, FORMATS, "format") != "text" and hparams:
+        raise UsageError("--hparams prints JSON Lines. Leave out --format.")
     choices = _choices(scale, methods, held_out, seeds, draws, selection)
     if experiment is None and format == "csv" and not hparams:
         print(all_cells(**choices))

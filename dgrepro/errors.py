@@ -13,7 +13,8 @@ def check_name(name: object, known: Iterable[str], kind: str) -> str:
     known = list(known)
     if isinstance(name, str) and name in known:
         return name
-    close = get_close_matches(str(name).lower(), known, n=1)
+    typed = str(name).lower()
+    close = [each for each in known if each.endswith(f"/{typed}")] or get_close_matches(typed, known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise UsageError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")
 

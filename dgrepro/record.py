@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from dgrepro.errors import UsageError
-from dgrepro.spec import RunSpec
+from dgrepro.spec import PROBE_REVISIONS, RunSpec
 
 FORMAT = 1
+
+_DAMAGED = "it is cut short or damaged"
 
 Series = Sequence[float | None]
 
@@ -39,8 +41,9 @@ class Record:
     probes: Mapping[str, Any] = field(default_factory=dict)
 
     def covers(self, spec: RunSpec) -> bool:
-        """Whether this is a record of ``spec`` with every probe that it asks for."""
-        return self.spec.id == spec.id and set(spec.probes) <= set(self.spec.probes)
+        """Whether this is a record of ``spec`` with every probe that it asks for, at today's revision."""
+        made = dict.fromkeys(self.spec.probes, 1) | self.provenance.get("probe_revisions", {})
+        return self.spec.id == spec.id and all(made.get(p) == PROBE_REVISIONS.get(p, 1) for p in spec.probes)
 
     def to_line(self) -> str:
         body = {"format": FORMAT, "id": self.spec.id, **vars(self), "spec": self.spec.to_json()}
@@ -48,24 +51,33 @@ class Record:
 
     @classmethod
     def from_line(cls, line: str | bytes) -> Self:
-        """Read one stored line.
+        """Read one stored line. Keys that a later release has added are ignored.
 
         Raises:
-            UsageError: If a newer release wrote it.
-            ValueError: If it is cut short or damaged.
+            UsageError: If its format is newer than this release's.
+            ValueError: If it cannot be used, saying why.
         """
-        body = json.loads(line)
         try:
-            if (version := body.pop("format")) > FORMAT:
-                raise UsageError(
-                    f"record {body.get('id')} has format {version}, and this release reads up to format "
-                    f"{FORMAT}. Upgrade dgrepro, or point DGREPRO_HOME at another folder."
-                )
-            stored_id, spec = body.pop("id"), RunSpec.from_json(body.pop("spec"))
-            record = cls(spec=spec, **body)
+            body = json.loads(line)
+            version, stored_id = int(body["format"]), body["id"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(_DAMAGED) from error
+        if version > FORMAT:
+            raise UsageError(
+                f"record {stored_id} has format {version}, and this release reads up to format {FORMAT}. "
+                "Upgrade dgrepro, or point DGREPRO_HOME at another folder."
+            )
+        try:
+            spec = RunSpec.from_json(body["spec"])
+            known = {f.name: body[f.name] for f in fields(cls) if f.name in body and f.name != "spec"}
+            record = cls(spec, **known)
             whole = record.scores and all(len(s) == len(record.steps) for s in record.scores.values())
-        except (AttributeError, KeyError, TypeError) as error:
-            raise ValueError("not a record") from error
-        if spec.id != stored_id or not whole:
-            raise ValueError("the record contradicts itself")
+            sound = whole and "data" in record.provenance and spec.id == stored_id
+            newer = body["spec"].keys() - {f.name for f in fields(RunSpec)}
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(_DAMAGED) from error
+        if newer:
+            raise ValueError(f"a later release wrote it, with the setting {min(newer)!r}")
+        if not sound:
+            raise ValueError(_DAMAGED)
         return record

@@ -70,6 +70,11 @@ def choose_run(choices: Sequence[Choice]) -> Choice:
     return max(reversed(choices), key=lambda choice: choice.score)
 
 
+def first_stage_winner(records: Sequence[Record]) -> Record:
+    """The first-stage run that tells the training domains apart best."""
+    return choose_run([choose_checkpoint(record, VALIDATION) for record in records]).record
+
+
 def _mean(series: Sequence[Series]) -> Series:
     # A diverged run is shorter than the others, so only the checkpoints that all reached count.
     columns = zip(*series, strict=False)

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 # Raise this when the loop, a sampler or the scoring changes what a run records.
 LOOP_REVISION = 1
+# Probes whose revision is no longer 1. Raising one retrains only the runs that ask for that probe.
+PROBE_REVISIONS: dict[str, int] = {}
 
 
 class Options(Mapping[str, Any]):

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from dgrepro.data.base import fingerprint
 from dgrepro.record import Record
 from dgrepro.spec import RunSpec
 
@@ -41,3 +42,8 @@ class Outcome:
 
     record: Record
     partners: Mapping[str, NDArray[Any]] | None = None
+
+
+def partners_fingerprint(partners: Mapping[str, NDArray[Any]]) -> str:
+    """Tells apart the tables that one first stage gives on different machines."""
+    return fingerprint(*(partners[split] for split in sorted(partners)))

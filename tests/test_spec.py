@@ -48,14 +48,16 @@ def test_a_spec_cannot_be_changed():
 
 def test_a_record_survives_being_stored():
     spec = replace(SPEC, dataset=Part("x", {"angles": (0, 15)}), first_stage=("a",), probes=("pairs",))
-    record = Record(spec, [1, 2], {"validation/accuracy": [0.5, None]}, [0.7], {}, True, "a", {"pairs": [1]})
+    record = Record(
+        spec, [1, 2], {"validation/accuracy": [0.5, None]}, [0.7], {"data": ""}, True, "a", {"pairs": [1]}
+    )
     assert Record.from_line(record.to_line()) == record
 
 
 def test_a_record_whose_spec_was_edited_is_not_read():
-    body = json.loads(Record(SPEC, [1], {"validation/accuracy": [0.5]}, [], {}).to_line())
+    body = json.loads(Record(SPEC, [1], {"validation/accuracy": [0.5]}, [], {"data": ""}).to_line())
     body["spec"]["seed"] = 5
-    with pytest.raises(ValueError, match="contradicts"):
+    with pytest.raises(ValueError, match="damaged"):
         Record.from_line(json.dumps(body))
 
 

@@ -58,6 +58,10 @@ class Setup:
     unavailable: Mapping[str, str] = field(default_factory=dict)
     note: str = ""
 
+    @property
+    def searched(self) -> bool:
+        return any(hyper.draw for hyper in self.space.values())
+
     def draws_of(self, method: str) -> int:
         return self.draws_by_method.get(method.partition("+")[0], self.draws)
 

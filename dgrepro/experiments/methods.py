@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from dgrepro.data import DATASETS
 from dgrepro.errors import check_name
 from dgrepro.experiments import domainbed_methods, robustdg_methods
 from dgrepro.experiments.domainbed_methods import DRM, EXTRACTOR
 from dgrepro.experiments.search import MethodCard
+from dgrepro.spec import LOOP_REVISION, RunSpec
 
 METHODS = {
     "domainbed": {card.name: card for card in domainbed_methods.CARDS},
@@ -36,4 +38,17 @@ def method_card(protocol: str, name: str) -> MethodCard:
         passes=DRM.passes * other.passes,
         balanced=True,
         trains_as=other.trains_as and f"drm+{other.trains_as}".removesuffix("+erm"),
+    )
+
+
+def is_current(spec: RunSpec) -> bool:
+    """Whether this code has the run's method and builder, and all at the revisions that it names."""
+    protocol, method = spec.protocol.name, spec.method.name
+    if spec.dataset.name not in DATASETS or protocol not in METHODS:
+        return False
+    return (
+        method in (EXTRACTOR.name, *method_names(protocol))
+        and spec.method.revision == method_card(protocol, method).revision
+        and spec.dataset.revision == DATASETS[spec.dataset.name].revision
+        and spec.protocol.revision == LOOP_REVISION
     )

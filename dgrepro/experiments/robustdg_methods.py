@@ -27,4 +27,7 @@ CARDS = (
     MethodCard("c-mmd", "C-MMD", _DISTANCE, passes=3),
     MethodCard("c-coral", "C-CORAL", _DISTANCE, passes=2),
     MethodCard("perfmatch", "PerfMatch", plus(match_weight=Hyper(1.0)), note="uses the true matches"),
+    MethodCard(
+        "pooled-erm", "Pooled ERM", note="our control, with the batches of MMD and CORAL and no penalty"
+    ),
 )

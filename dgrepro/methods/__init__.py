@@ -50,6 +50,7 @@ OBJECTIVES: dict[str, dict[str, type[Method]]] = {
         "erm": matches.TableERM,
         "randmatch": matches.RandMatch,
         "perfmatch": matches.PerfMatch,
+        "pooled-erm": pooled.PooledERM,
         "mmd": pooled.MMD,
         "c-mmd": pooled.ConditionalMMD,
         "coral": pooled.CORAL,

@@ -9,10 +9,15 @@ from dgrepro.methods.base import Batch, Context, Method
 from dgrepro.methods.distances import coral, mmd
 
 
-class MMD(Method):
-    """Cross-entropy plus a distance between the domains' features."""
+class PooledERM(Method):
+    """A control that the papers lack: the same batches as the methods below, and no penalty."""
 
     sampler = "pooled"
+
+
+class MMD(PooledERM):
+    """Cross-entropy plus a distance between the domains' features."""
+
     conditional = False
 
     def distance(self, z: Tensor, members: Tensor) -> Tensor:
@@ -44,10 +49,9 @@ class ConditionalCORAL(CORAL):
     conditional = True
 
 
-class DANN(Method):
+class DANN(PooledERM):
     """A domain discriminator and the classifier take turns, a whole epoch at a time."""
 
-    sampler = "pooled"
     fewest_domains = 2
     conditional = False
 

@@ -55,7 +55,10 @@ def all_tables(
             protocol = experiment.scales[one].protocol.name
             rows = wanted and [name for name in wanted if name in method_names(protocol)]
             if rows != []:
-                tables.append(table(Study(experiment.name, scale=one, methods=rows, **choices), store))
+                fixed = {} if experiment.scales[one].searched else {"draws": None}
+                tables.append(
+                    table(Study(experiment.name, scale=one, methods=rows, **choices | fixed), store)
+                )
     return tables
 
 

@@ -12,7 +12,7 @@ from dgrepro.record import Record
 from dgrepro.runs.plan import Trial, draws_of, most_draws, seeds_of, trials, why_not
 from dgrepro.runs.store import Store
 from dgrepro.runs.study import Study, declaration, own_rule, rule_of, setup_of
-from dgrepro.selection import Choice, choose_checkpoint, choose_run
+from dgrepro.selection import Choice, choose_checkpoint, choose_run, first_stage_winner
 from dgrepro.spec import RunSpec
 
 AVERAGE = "average"
@@ -176,5 +176,9 @@ def _notes(card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:
     diverged = sum(record.diverged for record in records)
     altered = sorted({record.provenance.get("altered", "") for record in records})
     notes = [card.note, f"{diverged} of {len(records)} runs diverged" if diverged else ""]
+    by_id = {record.spec.id: record for record in records}
+    children = [record for record in records if record.winner]
+    if any(first_stage_winner([by_id[i] for i in r.spec.first_stage]).spec.id != r.winner for r in children):
+        notes.append("its first stage was trained again since, with another winner; --fresh makes them agree")
     notes += [f"not the official data: {text}" for text in altered if text]
     return tuple(note for note in notes if note)

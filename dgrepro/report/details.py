@@ -20,13 +20,13 @@ RULE_NAMES = {
 }
 
 
-def gaps(table: Table, settings: Sequence[str] | None = None) -> Output:
-    """Each method minus ERM, paired by seed."""
+def gaps(table: Table, settings: Sequence[str] | None = None, baseline: str = "erm") -> Output:
+    """Each method minus a baseline, paired by seed."""
     columns = [name for name in table.settings if settings is None or name in settings]
     rows = []
-    for method in table.methods if "erm" in table.methods else []:
-        found = [table.gap(method, "erm", setting) for setting in columns]
-        if method != "erm" and any(found):
+    for method in table.methods if baseline in table.methods else []:
+        found = [table.gap(method, baseline, setting) for setting in columns]
+        if method != baseline and any(found):
             rows.append([table.cell(method, columns[0]).label, *map(_gap, found)])
     if not rows:
         return prose("A paired gap needs records of ERM and of another method. There are none yet.")
@@ -35,7 +35,7 @@ def gaps(table: Table, settings: Sequence[str] | None = None) -> Output:
         "are taken within seeds. ▲ and ▼ mark an interval that excludes 0, with no correction for making "
         "several comparisons."
     )
-    return grid("Gap to ERM", [["method", *columns], *rows], [remark])
+    return grid(f"Gap to {table.cell(baseline, columns[0]).label}", [["method", *columns], *rows], [remark])
 
 
 def by_rule(tables: Sequence[Table], setting: str) -> Output:

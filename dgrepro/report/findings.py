@@ -59,58 +59,85 @@ def qualified(table: Table, *sentences: str) -> str:
 
 
 def live(digits: Table, slabs: Table) -> str:
+    drm = cell_of(digits, "drm", HARD)
+    guessing = drm and digits.study.scale != "smoke" and 45 < _mean(drm) < 55
     return qualified(
         digits,
         f"On digits whose colour is reversed, {versus(digits, 'drm', 'erm', HARD)}.",
+        "So DRM is no longer misled by the colour, but on this small set it ends up near chance."
+        * bool(guessing),
         f"On the slab target, {versus(slabs, 'perfmatch', 'erm', TARGET)}.",
         "Guessing scores 50% on both.",
     )
 
 
-def colored_mnist(table: Table, plain: Table, full_size: Table) -> str:
-    """Each table has ERM and DRM on -90%: under their own rules, under plain validation, and at full size."""
+def colored_mnist(table: Table, plain: Table, defaults: Table, full_size: Table) -> str:
+    """Each table has ERM and DRM on -90%.
+
+    They are under their own rules; under plain validation; the same without a search; and at full size.
+    """
     drm, erm = (table.cell(method, HARD) for method in ("drm", "erm"))
-    paper = f"the paper has {drm.published[0].mean:.1f}% and {erm.published[0].mean:.1f}%"
-    sentences = [
-        f"With the colour reversed, {versus(table, 'drm', 'erm', HARD)}.",
-        f"Guessing scores 50%; {paper}.",
-    ]
+    paper = f"The paper has {drm.published[0].mean:.1f}% and {erm.published[0].mean:.1f}%"
+    sentences = [f"With the colour reversed, {versus(table, 'drm', 'erm', HARD)}.", _against_guessing(drm)]
+    if drm.values and drm.verdict == REDUCED:
+        sentences.append(f"{paper}; our runs are smaller, and do not judge those figures.")
+    else:
+        sentences.append(f"{paper}; the verdict on its DRM figure is: {drm.verdict}.")
     if unbalanced := cell_of(plain, "drm", HARD):
-        sentences.append(f"Selected as ERM is, by plain validation, our DRM scores {_mean(unbalanced):.1f}%.")
-    if drm.values and drm.verdict != REDUCED:
-        sentences.append(f"The verdict on the paper's DRM figure is: {drm.verdict}.")
-    elif drm.values:
-        sentences.append("Our runs are smaller than the paper's, and do not judge its figures.")
+        unsearched = cell_of(defaults, "drm", HARD) if unbalanced.draws > 1 else None
+        sentences.append(
+            f"Selected as ERM is, by plain validation, our DRM scores {_mean(unbalanced):.1f}%"
+            + (
+                f", or {_mean(unsearched):.1f}% with its default hyperparameters alone."
+                if unsearched
+                else "."
+            )
+        )
     if table.study.scale == "laptop" and (full := cell_of(full_size, "drm", HARD)):
         sentences.append(f"One run of DRM at full size, with no search, scores {_mean(full):.1f}%.")
     return qualified(table, *sentences)
 
 
-def selection(tables: Sequence[Table]) -> Output:
-    """What plain validation does to DRM. The tables are under the plain and the balanced rule."""
-    plain, balanced = (cell_of(table, "drm", HARD) for table in tables)
-    if not (plain and balanced):
+def selection(plain: Table, balanced: Table, defaults: Table) -> Output:
+    """What plain validation does to DRM; ``defaults`` is under that rule too, without a search."""
+    cells = [cell_of(table, "drm", HARD) for table in (plain, balanced, defaults)]
+    if not (cells[0] and cells[1]):
         return prose("DRM has no record here yet, so the rules cannot be compared.")
-    return prose(
-        f"The same DRM runs score {_mean(balanced):.1f}% when balanced validation chooses among them, "
-        f"and {_mean(plain):.1f}% when plain validation does."
-    )
+    chosen = list(cells[0].chosen.values())
+    steps = listed([str(step) for step in sorted({c.record.steps[c.checkpoint] for c in chosen})])
+    sentences = [
+        f"The same DRM runs score {_mean(cells[1]):.1f}% when balanced validation chooses among them, "
+        f"and {_mean(cells[0]):.1f}% when plain validation does.",
+        f"Plain validation stops at step {steps}, of {chosen[0].record.steps[-1]}.",
+    ]
+    if cells[2] and cells[0].draws > 1:
+        sentences.append(
+            f"Given only the default hyperparameters, it gets {cells[2].estimate:.1f}%. "
+            "Under this rule a search can do harm, by finding a run that is slow to give up the colour."
+        )
+    return prose(*sentences)
 
 
-def slab(table: Table, validated: Table, oracle: Table) -> str:
-    apart = _distances(validated, oracle)
-    judged = all(cell.verdict not in (NOT_RUN, REDUCED) for cell in validated.cells)
-    nearer = [source for source, pairs in apart.items() if judged and fmean(b - a for a, b in pairs) < 0]
-    sources = listed([f"{source}'s" for source in nearer])
+def slab(table: Table, control: Table) -> str:
+    """``control`` has pooled ERM and the methods that share its batches."""
     return qualified(
         table,
         f"On the target domain, {versus(table, 'perfmatch', 'erm', TARGET)}.",
-        _others(table),
+        _others(table, "erm", "other method", "ERM"),
+        _others(
+            control, "pooled-erm", "distance-based method", "a control with the same batches and no penalty"
+        ),
         *verdicts([cell for cell in table.cells if cell.setting == TARGET], "target figures"),
-        f"The {sources} figures lie nearer to what we get by selecting on the target itself."
-        if nearer
-        else "",
     )
+
+
+def _against_guessing(cell: Cell) -> str:
+    found = cell.estimate
+    if found and found.low is not None and found.high is not None and found.low <= 50 <= found.high:
+        return (
+            f"{cell.label}'s own interval, {found.low:.1f} to {found.high:.1f}, includes the 50% of guessing."
+        )
+    return "Guessing scores 50%."
 
 
 def verdicts(cells: Sequence[Cell], noun: str) -> list[str]:
@@ -152,19 +179,19 @@ def cost(tables: Iterable[Table]) -> str:
     )
 
 
-def _others(table: Table) -> str:
-    """Which of the slab table's other methods the seeds can tell from ERM."""
-    others = [c for c in table.cells if c.setting == TARGET and c.method not in ("erm", "perfmatch")]
-    gaps = [(c.label, table.gap(c.method, "erm", TARGET)) for c in others if "erm" in table.methods]
+def _others(table: Table, baseline: str, noun: str, name: str) -> str:
+    """Which of the table's methods, PerfMatch aside, the seeds can tell from a baseline."""
+    others = [c for c in table.cells if c.setting == TARGET and c.method not in (baseline, "perfmatch")]
+    gaps = [(c.label, table.gap(c.method, baseline, TARGET)) for c in others if baseline in table.methods]
     judged = [(label, direction(gap)) for label, gap in gaps if gap and gap.low is not None]
     if not judged:
         return ""
     parts = [
-        f"{listed(names)} {'is' if len(names) == 1 else 'are'} clearly {side} ERM"
+        f"{listed(names)} {'is' if len(names) == 1 else 'are'} clearly {side}"
         for side in ("above", "below")
         if (names := [label for label, found in judged if found == side])
     ]
-    return f"Of {count(len(judged), 'other method')}, {'; '.join(parts) or 'none differs clearly from ERM'}."
+    return f"Against {name}, of {count(len(judged), noun)}: {'; '.join(parts) or 'none differs clearly'}."
 
 
 def _distances(validated: Table, oracle: Table) -> dict[str, list[tuple[float, float]]]:

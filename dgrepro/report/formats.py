@@ -78,10 +78,10 @@ def _grid(table: Table) -> list[list[str]]:
 
 
 def _entry(cell: Cell) -> str:
-    parts = [NOT_RUN if cell.estimate is None else f"{cell.estimate:.1f}"]
-    if cell.published:
-        parts.append(f"[{', '.join(f'{figure.mean:.1f}' for figure in cell.published)}]")
-    return " ".join([*parts, *([] if cell.verdict in (NOT_RUN, REDUCED) else [cell.verdict])])
+    ours = NOT_RUN if cell.estimate is None else f"{cell.estimate:.1f}"
+    verdicts = [(figure, cell.verdict_on(figure)) for figure in cell.published]
+    theirs = [f"{f.mean:.1f}" + ("" if word in (NOT_RUN, REDUCED) else f" {word}") for f, word in verdicts]
+    return f"{ours} [{', '.join(theirs)}]" if theirs else ours
 
 
 def _remarks(table: Table) -> list[str]:

@@ -15,7 +15,7 @@ from dgrepro.report.markup import Output, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.dry_run import dry_run as describe
 from dgrepro.runs.plan import plan
-from dgrepro.runs.run import SweepError, check_options, missing, run
+from dgrepro.runs.run import SweepError, check_options, run
 from dgrepro.runs.store import Store
 from dgrepro.runs.study import Study
 
@@ -94,7 +94,7 @@ def rerun(name: str, studies: Iterable[Study], tables: Iterable[Table], store: S
             ]
     command = shlex.join([*words, "-p", "fresh", "True"])
     planned = plan(*studies)
-    recorded = len(planned) - len(missing(planned, store or Store(), fresh=False))
+    recorded = sum(map(bool, map((store or Store()).find, planned)))
     cost = prose(
         f"It plans {len(planned):,} runs, of which {recorded:,} have a record.", findings.cost(tables)
     )

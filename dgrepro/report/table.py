@@ -1,13 +1,23 @@
 """A study's table: a pure function of records."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dgrepro.errors import check_name
 from dgrepro.published import CAVEATS
 from dgrepro.report.cells import AVERAGE, Cell, average, cell
-from dgrepro.runs.store import Store
-from dgrepro.runs.study import Study, cards_of, declaration, own_rule, rule_of, settings_of, setup_of
+from dgrepro.runs.store import Store, store_or_default
+from dgrepro.runs.study import (
+    Study,
+    cards_of,
+    check_study,
+    declaration,
+    own_rule,
+    rule_of,
+    settings_of,
+    setup_of,
+)
 from dgrepro.selection import RULES
 from dgrepro.stats import Estimate, estimate
 
@@ -22,7 +32,8 @@ class Table:
     """
 
     study: Study
-    cells: tuple[Cell, ...]
+    cells: tuple[Cell, ...] = field(repr=False)
+    _remarks: tuple[str, ...] = field(default=(), repr=False)
 
     def cell(self, method: str, setting: str) -> Cell:
         """The cell of a method and a column."""
@@ -66,7 +77,8 @@ class Table:
 
 def table(study: Study, store: Store | None = None) -> Table:
     """Work out a study's table from the records at hand. It trains nothing."""
-    store, experiment = store or Store(), declaration(study)
+    check_study(study)
+    store, experiment = store_or_default(store), declaration(study)
     cells = []
     for card in cards_of(study):
         # A probe is read at the checkpoint that the method's own rule selects, and no other.
@@ -74,11 +86,14 @@ def table(study: Study, store: Store | None = None) -> Table:
         row = [cell(study, card, setting, store) for setting in settings]
         whole_row = experiment.average and len(settings) == len(experiment.settings)
         cells += [*row, average(study, card, row)] if whole_row else row
-    copies = sorted({record.provenance["data"] for c in cells for record in c.records})
+    records = {record.spec.id: record for c in cells for record in c.records}.values()
+    copies = sorted({record.provenance["data"] for record in records})
     if len(copies) > 1:
         mixed = f"its records come from different copies of the data or weights ({', '.join(copies)})"
         cells = [replace(c, whole=False, notes=(*c.notes, mixed)) if c.values else c for c in cells]
-    return Table(study, tuple(cells))
+    own = sum(map(store._owns, records))
+    whose = f"Of the {len(records)} records, {own} come from your store and the rest are shipped."
+    return Table(study, tuple(cells), (whose,) if 0 < own < len(records) else ())
 
 
 def title(table: Table) -> str:
@@ -97,11 +112,11 @@ def caption(table: Table) -> list[str]:
             lines.append(f"Selection{_who(table, cells, ' for {}')}: {RULES[rule]}.")
     if table.study.scale == "smoke":
         lines.append("Smoke scale only shows that the code runs. These numbers are not findings.")
-    elif changes := reductions(table.study):
+    elif changes := reductions(table):
         lines.append(f"Reduced from the published protocol, and so not judged: {'; '.join(changes)}.")
     elif any(c.values and not c.whole and c.published for c in table.cells):
         lines.append("Cells short of the published search, or on other data, are shown and not judged.")
-    lines += filter(None, [setup_of(table.study).note])
+    lines += filter(None, [setup_of(table.study).note, *_unequal_searches(table), *table._remarks])
     for note in dict.fromkeys(note for c in table.cells for note in c.notes):
         who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
         lines.append(f"{who}{note}" if who else note[0].upper() + note[1:])
@@ -112,8 +127,19 @@ def caption(table: Table) -> list[str]:
     return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
 
 
-def reductions(study: Study) -> list[str]:
-    """What the study's scale changes from the published protocol, read off the declarations."""
+def _unequal_searches(table: Table) -> list[str]:
+    """Names the cells whose seeds or draws are not those of most."""
+    sizes = {(c.method, c.setting): (len(c.values), c.draws) for c in table.cells if c.values}
+    lines = []
+    for size, _ in Counter(sizes.values()).most_common()[1:]:
+        who = _who(table, [c for c in table.cells if sizes.get((c.method, c.setting)) == size], "{}")
+        lines.append(f"Unlike the other cells, seeds × draws is {size[0]} × {size[1]} for {who}.")
+    return lines
+
+
+def reductions(table: Table) -> list[str]:
+    """What the table's scale changes from the published protocol, read off the declarations."""
+    study = table.study
     ours, theirs = setup_of(study), declaration(study).scales.get("paper")
     if theirs is None or ours is theirs:
         return []
@@ -125,17 +151,20 @@ def reductions(study: Study) -> list[str]:
         for name, value in a.options.items():
             if b.options.get(name) != value and (a.name == b.name or isinstance(value, str)):
                 instead = f" instead of {b.options[name]}" if name in b.options else ""
-                changes.append(f"{_WORDS.get(name, name.replace('_', ' '))} {value}{instead}")
+                words = _WORDS.get(name, name.replace("_", " "))
+                changes.append(words if value is True else f"{words} {value}{instead}")
     for name, hyper in ours.space.items():
         if name in theirs.space and hyper.draw is None and theirs.space[name].draw is not None:
             changes.append(f"{_WORDS.get(name, name)} fixed at {hyper.default}")
     published = sorted({theirs.draws_of(card.name) for card in cards_of(study)})
-    if published != [study.draws or ours.draws]:
-        changes.append(f"draws {study.draws or ours.draws} instead of {' or '.join(map(str, published))}")
+    drawn = sorted({c.draws for c in table.cells if c.values}) or [study.draws or ours.draws]
+    if published != drawn:
+        changes.append("draws " + " instead of ".join(" or ".join(map(str, n)) for n in (drawn, published)))
     return changes
 
 
 _WORDS = {
+    "grid": "a coarser grid of images",
     "size": "image side",
     "width": "network width",
     "checkpoint_every": "steps between checkpoints",

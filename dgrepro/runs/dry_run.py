@@ -4,12 +4,15 @@ from collections import Counter
 
 from dgrepro.data.sources import check_source
 from dgrepro.errors import UsageError
+from dgrepro.runs.backlog import Backlog
 from dgrepro.runs.estimate import duration, run_seconds, wall_seconds
 from dgrepro.runs.plan import plan
-from dgrepro.runs.run import check_options, missing, needed_sources
-from dgrepro.runs.store import Store
+from dgrepro.runs.run import check_options, needed_sources
+from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import Study
 from dgrepro.runs.workers import LocalWorkers
+
+_LISTED = 12
 
 
 def dry_run(
@@ -25,8 +28,8 @@ def dry_run(
     """
     check_options(fresh, None, workers, device, "auto")
     planned = plan(*studies)
-    todo = missing(planned, store or Store(), fresh)
-    lines = [f"{len(todo)} of {len(planned)} runs are missing."]
+    todo = Backlog(planned, store_or_default(store), fresh).todo
+    lines = [f"{len(todo)} of {len(planned)} runs are {'to be trained afresh' if fresh else 'missing'}."]
     if not todo:
         return lines[0]
     counts = Counter((spec.dataset.name, spec.method.name) for spec in todo)
@@ -35,6 +38,9 @@ def dry_run(
             f"{count} {method}" for (name, method), count in counts.items() if name == dataset
         )
         lines.append(f"  {dataset}: {methods}")
+    lines += ["In order:", *(f"  {spec}" for spec in todo[:_LISTED])]
+    if len(todo) > _LISTED:
+        lines.append(f"  and {len(todo) - _LISTED} more")
     lines += [f"Data: {_state(source)}" for source in needed_sources(todo)] or ["Data: none to fetch."]
     count = LocalWorkers(workers, device).capacity()
     seconds = wall_seconds([run_seconds(spec, device) for spec in todo], count)

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dgrepro.data import DATASETS
-from dgrepro.errors import UsageError
 from dgrepro.experiments.domainbed_methods import EXTRACTOR
 from dgrepro.experiments.methods import method_card
 from dgrepro.experiments.search import MethodCard
-from dgrepro.runs.study import Study, cards_of, own_rule, rule_of, settings_of, setup_of
+from dgrepro.runs.study import Study, cards_of, check_study, own_rule, rule_of, settings_of, setup_of
 from dgrepro.selection import BALANCED, LEAVE_ONE_OUT, ORACLE_BEST
 from dgrepro.spec import RunSpec
 
@@ -102,8 +101,7 @@ def merged(specs: Iterable[RunSpec]) -> list[RunSpec]:
 
 
 def _runs(study: Study) -> Iterator[RunSpec]:
-    if (study.draws or 1) > 1 and not any(hyper.draw for hyper in setup_of(study).space.values()):
-        raise UsageError(f"{study.experiment} has fixed hyperparameters, so draws can only be 1.")
+    check_study(study)
     cards = [card for card in cards_of(study) if why_not(study, card) is None]
     for seed in seeds_of(study):
         for held_out in dict.fromkeys(setting.held_out for setting in settings_of(study)):

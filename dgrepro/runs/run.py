@@ -5,10 +5,11 @@ from typing import Any
 
 from dgrepro import data
 from dgrepro.errors import UsageError, check_count, check_flag, check_name
+from dgrepro.runs.backlog import Backlog
 from dgrepro.runs.estimate import duration
 from dgrepro.runs.plan import plan
 from dgrepro.runs.progress import Progress
-from dgrepro.runs.store import Store, unwritable
+from dgrepro.runs.store import Store, store_or_default, unwritable
 from dgrepro.runs.study import Study
 from dgrepro.runs.sweep import Sweep
 from dgrepro.runs.workers import DaskWorkers, LocalWorkers, Workers
@@ -40,7 +41,7 @@ def run(
 
     Args:
         studies: What to train.
-        fresh: Train every run again, from its beginning.
+        fresh: Train every run again. If that is cut short, the same call goes on where it stopped.
         max_hours: Start no run after this long.
         workers: Runs at a time; by default one a core, four a GPU, or one a Dask worker.
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
@@ -53,16 +54,16 @@ def run(
         SweepError: At the end, if any run crashed.
     """
     check_options(fresh, max_hours, workers, device, precision)
-    store = store or Store()
-    planned = plan(*studies)
-    todo = missing(planned, store, fresh)
-    if not todo:
+    store, planned = store_or_default(store), plan(*studies)
+    backlog = Backlog(planned, store, fresh)
+    if not (todo := backlog.todo):
         return 0
     pool: Workers = LocalWorkers(workers, device) if scheduler is None else DaskWorkers(scheduler, workers)
     folder = store._own.folder
     try:
         pool.check(needed_sources(todo), device)
         folder.mkdir(parents=True, exist_ok=True)
+        backlog.open()
     except BaseException as error:
         pool.close()
         if isinstance(error, OSError):
@@ -71,9 +72,10 @@ def run(
     # A cluster's device may not exist here; its runs correct the estimate as they return.
     progress = Progress(folder / LOG, device if scheduler is None else "cpu")
     progress.say(f"Training {len(todo)} of {len(planned)} runs, {pool.capacity()} at a time.")
-    sweep = Sweep(
-        planned, todo, Task(todo[0], device=device, precision=precision, resume=not fresh), store, progress
-    )
+    if backlog.continued:
+        progress.say("This goes on with a fresh sweep that was cut short.")
+    template = Task(todo[0], device=device, precision=precision, resume=backlog.continued or not fresh)
+    sweep = Sweep(planned, backlog, template, store, progress)
     try:
         sweep.drive(pool, inf if max_hours is None else 3600 * max_hours)
     except KeyboardInterrupt:
@@ -81,6 +83,8 @@ def run(
             f"Interrupted, with {len(sweep.trained)} runs stored. The same command goes on from there."
         )
         raise
+    if not (sweep.waiting or sweep.failed):
+        backlog.close()
     left = f" The time limit leaves {len(sweep.waiting)} for next time." if sweep.waiting else ""
     progress.say(f"Trained {len(sweep.trained)} runs in {duration(progress.elapsed())}.{left}")
     if sweep.failed:
@@ -100,10 +104,6 @@ def check_options(
         raise UsageError(f"max_hours must be a number above 0, not {max_hours!r}.")
     if not (isinstance(device, str) and device.startswith("cuda:") and device[5:].isdigit()):
         check_name(device, ("auto", "cpu", "cuda", "cuda:N"), "device")
-
-
-def missing(planned: list[RunSpec], store: Store, fresh: bool) -> list[RunSpec]:
-    return [spec for spec in planned if fresh or store.find(spec) is None]
 
 
 def needed_sources(specs: list[RunSpec]) -> list[str]:

@@ -1,13 +1,15 @@
 """Adding one's own records to those that a checkout ships."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 
 from dgrepro.errors import UsageError
 from dgrepro.experiments import EXPERIMENTS
-from dgrepro.experiments.methods import method_card
+from dgrepro.experiments.methods import is_current
 from dgrepro.paths import SHIPPED
-from dgrepro.runs.store import PARTNERS, Store, append_line, shipped_shelf, write_partners
+from dgrepro.record import Record
+from dgrepro.runs.store import PARTNERS, Shelf, Store, append_line, shipped_shelf, write_partners
 from dgrepro.spec import RunSpec
 
 
@@ -24,11 +26,9 @@ def ship(store: Store, folder: Path = SHIPPED) -> Counter[str]:
     (folder / PARTNERS).mkdir(parents=True, exist_ok=True)
     for record in sorted(store._own, key=lambda record: (record.spec.seed, str(record.spec))):
         if is_reportable(record.spec) and shipped.find(record.spec) is None:
-            # Tables are large, and only a winner's is ever used.
-            if record.winner and shipped.partners(record.winner) is None:
-                partners = store._own.partners(record.winner)
-                if partners is not None:
-                    write_partners(shipped.partners_file(record.winner), partners)
+            if record.winner and not _ship_partners(record, store._own, shipped):
+                print(f"Not shipping {record.spec}: its partner table is gone. Use --fresh.", file=sys.stderr)
+                continue
             name = f"{record.spec.dataset.name}.jsonl"
             append_line(folder / name, record.to_line())
             added[name] += 1
@@ -41,9 +41,17 @@ def is_reportable(spec: RunSpec) -> bool:
         return False  # the probe holds thumbnails, and other data sets' terms forbid passing those on
     experiments = [e for e in EXPERIMENTS.values() if not e.name.startswith("demo/")]
     setups = [setup for e in experiments for scale, setup in e.scales.items() if scale != "smoke"]
-    if not any((s.dataset, s.model, s.protocol) == (spec.dataset, spec.model, spec.protocol) for s in setups):
-        return False
-    try:
-        return method_card(spec.protocol.name, spec.method.name).revision == spec.method.revision
-    except UsageError:
-        return False
+    parts = spec.dataset, spec.model, spec.protocol
+    return is_current(spec) and any((s.dataset, s.model, s.protocol) == parts for s in setups)
+
+
+def _ship_partners(child: Record, own: Shelf, shipped: Shelf) -> bool:
+    """See that the child's table is shipped. Tables are large, so only those that children used are."""
+    if shipped.partners_of(child) is None:
+        partners = own.partners_of(child)
+        if partners is None:
+            return False
+        file = shipped.partners_file(str(child.winner))
+        second = shipped.partners_file(f"{child.winner}-{child.provenance['partners']}")
+        write_partners(second if file.exists() else file, partners)
+    return True

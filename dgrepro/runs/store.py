@@ -14,7 +14,7 @@ from dgrepro.errors import UsageError
 from dgrepro.paths import SHIPPED, home
 from dgrepro.record import Record
 from dgrepro.spec import RunSpec
-from dgrepro.task import Outcome
+from dgrepro.task import Outcome, partners_fingerprint
 
 RECORDS = "records.jsonl"
 PARTNERS = "partners"
@@ -53,6 +53,14 @@ class Shelf:
         except (OSError, EOFError, ValueError, zipfile.BadZipFile):
             return None
 
+    def partners_of(self, child: Record) -> dict[str, Array] | None:
+        """The very table that ``child`` trained on. A winner's second table is named with its hash."""
+        wanted = child.provenance["partners"]
+        tables = filter(
+            None, (self.partners(name) for name in (str(child.winner), f"{child.winner}-{wanted}"))
+        )
+        return next((table for table in tables if partners_fingerprint(table) == wanted), None)
+
     def __iter__(self) -> Iterator[Record]:
         return (records[0] for records in self.records.values())
 
@@ -63,8 +71,8 @@ class Shelf:
             record = Record.from_line(line)
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
-        except ValueError:
-            print(f"Passing over {place}: it is cut short or damaged, and can be deleted.", file=sys.stderr)
+        except ValueError as error:
+            print(f"Passing over {place}: {error}.", file=sys.stderr)
         else:
             self.records.setdefault(record.spec.id, []).insert(0, record)
             self.tried.add((record.spec.dataset.name, record.spec.method.name, record.spec.held_out))
@@ -97,8 +105,10 @@ class Store:
 
     def _partners(self, record: Record) -> dict[str, Array] | None:
         """The table that was made together with ``record``."""
-        shelf = next(s for s in self._shelves if any(r is record for r in s.records.get(record.spec.id, ())))
-        return shelf.partners(record.spec.id)
+        return self._shelves[0 if self._owns(record) else -1].partners(record.spec.id)
+
+    def _owns(self, record: Record) -> bool:
+        return any(own is record for own in self._own.records.get(record.spec.id, ()))
 
     def _refresh(self) -> None:
         """Take in what other processes have added."""
@@ -123,6 +133,12 @@ class Store:
 
     def _lock(self) -> FileLock:
         return FileLock(self._own.folder / "records.lock")
+
+
+def store_or_default(store: object) -> Store:
+    if store is not None and not isinstance(store, Store):
+        raise UsageError(f"store must be a Store, as in Store(folder), not {store!r}.")
+    return store or Store()
 
 
 def shipped_shelf(folder: Path = SHIPPED) -> Shelf:

@@ -49,6 +49,13 @@ class Study:
         object.__setattr__(self, "held_out", _names(self.held_out, "held_out"))
         cards_of(self)
         settings_of(self)
+        if (self.draws or 1) > 1 and not setup_of(self).searched:
+            raise UsageError(f"{self.experiment} has fixed hyperparameters, so draws can only be 1.")
+
+
+def check_study(study: object) -> None:
+    if not isinstance(study, Study):
+        raise UsageError(f"Give each study as a Study, as in Study('matchdg/slab'), not {study!r}.")
 
 
 def declaration(study: Study) -> Experiment:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from filelock import FileLock, Timeout
 
 from dgrepro.errors import UsageError
-from dgrepro.record import Record
+from dgrepro.runs.backlog import Backlog
 from dgrepro.runs.progress import Progress
 from dgrepro.runs.store import Store, unwritable
 from dgrepro.runs.workers import Workers
-from dgrepro.selection import VALIDATION, choose_checkpoint, choose_run
+from dgrepro.selection import first_stage_winner
 from dgrepro.spec import RunSpec
 from dgrepro.task import Outcome, Task
 
@@ -27,27 +27,27 @@ class _Flight:
 
 
 class Sweep:
-    """Trains ``todo`` in order, as far as first stages and other sweeps on the same store allow.
+    """Trains a backlog in order, as far as first stages and other sweeps on the same store allow.
 
     Args:
         planned: Every run of the plan, recorded or not.
-        todo: Those to train.
+        backlog: Those to train.
         template: The device, precision and resume setting of every task.
     """
 
     def __init__(
         self,
         planned: Sequence[RunSpec],
-        todo: Sequence[RunSpec],
+        backlog: Backlog,
         template: Task,
         store: Store,
         progress: Progress,
     ) -> None:
         self._planned = {spec.id: spec for spec in planned}
-        self._template, self._store, self._progress = template, store, progress
+        self._backlog, self._template, self._store, self._progress = backlog, template, store, progress
         self._flights: dict[Future[Outcome], _Flight] = {}
         self._rematch: set[str] = set()
-        self.waiting = {spec.id: spec for spec in todo}
+        self.waiting = {spec.id: spec for spec in backlog.todo}
         self.trained: set[str] = set()
         self.failed: dict[str, str] = {}
 
@@ -102,7 +102,7 @@ class Sweep:
     def _task(self, spec: RunSpec) -> Task | None:
         """What to send to a worker; ``None`` if the run is not needed after all, or cannot start yet."""
         self._store._refresh()
-        if self._template.resume and spec.id not in self._rematch and self._store.find(spec):
+        if not self._backlog.fresh and spec.id not in self._rematch and self._store.find(spec):
             del self.waiting[spec.id]  # another sweep has just trained it
             return None
         if not spec.first_stage:
@@ -131,8 +131,9 @@ class Sweep:
             self._fail(flight.spec, cause.splitlines()[0], "".join(traceback.format_exception(error)))
         else:
             self._store._add(outcome)
+            self._backlog.trained(flight.spec)
             self.trained.add(flight.spec.id)
-            self._progress.finished(flight.spec, time.monotonic() - flight.start)
+            self._progress.finished(flight.spec, outcome.record.provenance["seconds"])
             if outcome.record.diverged:
                 self._progress.say(f"Diverged: {flight.spec}")
         finally:
@@ -142,8 +143,3 @@ class Sweep:
         self.waiting.pop(spec.id, None)
         self.failed[spec.id] = f"{spec}: {cause}"
         self._progress.say(f"Failed: {spec}: {cause}", detail)
-
-
-def first_stage_winner(records: Sequence[Record]) -> Record:
-    """The first-stage run that tells the training domains apart best."""
-    return choose_run([choose_checkpoint(record, VALIDATION) for record in records]).record

@@ -100,7 +100,7 @@ def compare(shipped: Record, again: Record) -> Check:
 def _obstacle(record: Record, shelf: Shelf) -> Check | None:
     if not is_reportable(record.spec):
         return Check(record, DIFFERS, "its code has a newer revision; retrain it, and ship that instead")
-    if record.winner and not shelf.partners_file(record.winner).exists():
+    if record.winner and shelf.partners_of(record) is None:
         return Check(record, DIFFERS, f"the partner table {record.winner} is not shipped")
     try:
         for source in needed_sources([record.spec]):
@@ -111,7 +111,7 @@ def _obstacle(record: Record, shelf: Shelf) -> Check | None:
 
 
 def _task(record: Record, shelf: Shelf) -> Task:
-    partners = shelf.partners(record.winner) if record.winner else None
+    partners = shelf.partners_of(record) if record.winner else None
     # A GPU's record is checked on a GPU if there is one; a CPU's always on the CPU.
     device = "cpu" if " CPU, " in record.provenance["device"] else "auto"
     precision = record.provenance["precision"]

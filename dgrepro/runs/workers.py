@@ -13,6 +13,7 @@ from joblib.externals import loky
 
 from dgrepro.data.sources import check_source
 from dgrepro.errors import UsageError
+from dgrepro.experiments.methods import is_current
 from dgrepro.task import Outcome, Task
 
 WORKERS_A_CARD = 4  # one small network cannot keep a GPU busy
@@ -127,6 +128,8 @@ def _devices(choice: str) -> list[str]:
 def _execute(task: Task) -> Outcome:
     from dgrepro.training.run import execute
 
+    if not is_current(task.spec):
+        raise UsageError("The worker has other revisions of the code. Install the driver's dgrepro there.")
     return execute(task)
 
 

@@ -12,15 +12,14 @@ import numpy as np
 import torch
 
 from dgrepro.data import Dataset
-from dgrepro.data.base import fingerprint
 from dgrepro.errors import UsageError, check_name
 from dgrepro.methods.extractor import Extractor
 from dgrepro.paths import data_root, home
 from dgrepro.record import Record
 from dgrepro.selection import BALANCED, VALIDATION
-from dgrepro.spec import Part, checkpoint_count
+from dgrepro.spec import PROBE_REVISIONS, Part, checkpoint_count
 from dgrepro.streams import seed_hash
-from dgrepro.task import Outcome, Task
+from dgrepro.task import Outcome, Task, partners_fingerprint
 from dgrepro.training import device as devices
 from dgrepro.training import trunk
 from dgrepro.training.examples import Examples, held_out_of, sources_of
@@ -82,8 +81,10 @@ class _Run:
         }
         if self.data.altered:
             self.provenance["altered"] = self.data.altered
+        if revised := {name: PROBE_REVISIONS[name] for name in spec.probes if name in PROBE_REVISIONS}:
+            self.provenance["probe_revisions"] = revised
         if task.partners is not None:
-            self.provenance["partners"] = fingerprint(*(task.partners[s] for s in sorted(task.partners)))
+            self.provenance["partners"] = partners_fingerprint(task.partners)
         self.resume_file = home() / "cache" / "resume" / f"{self.spec.id}.safetensors"
 
     def finish(self) -> Outcome:

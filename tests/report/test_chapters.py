@@ -70,9 +70,7 @@ def test_the_nearer_rule_is_found_for_each_source(store):
     report, icml = findings.nearer_rule(validated, oracle).text.splitlines()
     assert re.search(r"report's .* 7\.6 points .* 0\.4 from our oracle's.* 1 of 1", report)
     assert re.search(r"ICML .* 0\.6 points .* 7\.4 from our oracle's.* 0 of 1", icml)
-    assert "The MatchDG report's figures lie nearer" in findings.slab(validated, validated, oracle)
-    assert "lie nearer" not in findings.slab(validated, validated, validated)
-    assert "Selection is by an oracle" in findings.slab(oracle, validated, oracle)
+    assert "Selection is by an oracle" in findings.slab(oracle, validated)
 
 
 def test_worst_is_the_domain_with_the_lowest_mean(store):

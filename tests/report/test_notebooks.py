@@ -62,7 +62,7 @@ def test_trains_at_smoke_scale(name, tmp_path, shared_home, monkeypatch):
 def test_plans_its_sweep_at_paper_scale_without_data(name, tmp_path, home, no_data):
     done, outputs = execute(name, tmp_path, scale="paper", dry_run=True, fresh=True)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"\b([1-9]\d*) of \1 runs are missing", text_of(outputs))
+    assert re.search(r"\b([1-9]\d*) of \1 runs are to be trained afresh", text_of(outputs))
     assert not (home / "records.jsonl").exists()
 
 

@@ -45,6 +45,7 @@ def test_a_seed_counts_only_with_its_whole_search_and_an_average_only_with_every
         (2, 2),
     ]
     assert "2–3 × 2" in str(table(study, store))
+    assert "seeds × draws is 2 × 2 for ERM (-90%)" in str(table(study, store))
 
 
 def test_a_cell_is_judged_only_at_the_whole_protocol(store):
@@ -112,3 +113,17 @@ def test_csv_and_latex(store):
     ]
     assert r"ERM & 2.0 $\pm$ 2.5 [10.0] & 3 $\times$ 2 \\" in result.render("latex")
     assert r"method & -90\% &" in result.render("latex")
+
+
+def test_a_first_stage_that_has_changed_its_winner_is_noted(store):
+    study = Study(CMNIST, methods="drm", held_out="-90%", seeds=1)
+    first, second, *children = plan(study)
+    add(
+        store,
+        made_up(first, [0.6]),
+        made_up(second),
+        *(replace(made_up(c), winner=first.id) for c in children),
+    )
+    assert table(study, store).cells[0].notes == ()
+    add(store, made_up(second, [0.7]))
+    assert "another winner" in table(study, store).cells[0].notes[0]

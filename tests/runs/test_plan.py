@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from dgrepro import Study, UsageError, dry_run, plan, run
+from dgrepro import Study, UsageError, dry_run, plan, run, table
 from dgrepro.experiments import EXPERIMENTS
 from dgrepro.runs import progress
 
@@ -89,7 +89,8 @@ def test_a_sweep_stops_before_training(options, message, home, no_data):
 
 def test_a_dry_run_names_runs_data_and_time_and_writes_nothing(home, no_data):
     text = dry_run(Study(CMNIST, methods="erm,drm", seeds=1), fresh=True, workers=3)
-    assert "18 of 18 runs are missing" in text
+    assert "18 of 18 runs are to be trained afresh" in text
+    assert "erm on colored-mnist without +90%, seed 0" in text
     assert "6 drm-extractor, 6 erm, 6 drm" in text
     assert "dgrepro data get mnist" in text
     assert "on this machine, 3 at a time" in text
@@ -108,3 +109,11 @@ def test_a_days_progress_is_a_few_lines_whose_estimate_follows_the_real_pace(hom
     lines = capsys.readouterr().err.splitlines()
     assert lines[0] == "1 of 21 runs done in 15 s; about 20 min left"
     assert 24 < len(lines) == len((home / "log").read_text().splitlines()) < 200
+
+
+def test_a_name_or_a_path_in_place_of_an_object_is_refused():
+    for call in (run, plan, dry_run, table):
+        with pytest.raises(UsageError, match="as a Study"):
+            call("matchdg/slab")
+    with pytest.raises(UsageError, match=r"Store\(folder\)"):
+        table(Study("matchdg/slab"), "some/folder")

@@ -9,7 +9,7 @@ from dgrepro.paths import SHIPPED
 from dgrepro.runs import verify
 from dgrepro.runs.ship import is_reportable, ship
 from dgrepro.runs.store import shipped_shelf
-from dgrepro.task import Outcome
+from dgrepro.task import Outcome, partners_fingerprint
 from tests.support import add, dgrepro, made_up
 
 SHELF = shipped_shelf()
@@ -20,7 +20,7 @@ def test_every_shipped_record_is_of_todays_code_and_a_clean_commit():
     assert [
         str(r.spec) for r in SHELF if not is_reportable(r.spec) or "dirty" in r.provenance["commit"]
     ] == []
-    assert all(SHELF.partners(record.winner) for record in SHELF if record.winner)
+    assert all(SHELF.partners_of(record) for record in SHELF if record.winner)
     assert sum(file.stat().st_size for file in SHIPPED.rglob("*")) < 25e6
 
 
@@ -77,13 +77,33 @@ def test_only_another_machine_is_allowed_a_tolerance(device, shift, expected):
     assert verify.compare(SLAB_ERM, again).result == expected
 
 
+def trained_on(child, winner, partners):
+    provenance = {"data": "copy", "partners": partners_fingerprint(partners)}
+    return replace(made_up(child), winner=winner.id, provenance=provenance)
+
+
+def test_a_child_is_shipped_with_its_own_table_where_the_winner_has_two(tmp_path):
+    (tmp_path / "pyproject.toml").touch()
+    folder = tmp_path / "dgrepro" / "records"
+    winner, *children = plan(
+        Study("drm/colored-mnist", methods="drm,drm+irm", held_out="-90%", seeds=1, draws=1)
+    )
+    for child, partners in zip(children, ({"train": [1, 0]}, {"train": [0, 1]}), strict=True):
+        store = Store(tmp_path / child.id, shipped=False)
+        store._add(Outcome(made_up(winner), partners))
+        add(store, trained_on(child, winner, partners))
+        ship(store, folder)
+    shelf = shipped_shelf(folder)
+    assert [shelf.partners_of(shelf.find(child))["train"].tolist() for child in children] == [[1, 0], [0, 1]]
+
+
 def test_ship_adds_real_runs_once_with_the_winners_table(tmp_path):
     folder, store = tmp_path / "dgrepro" / "records", Store(shipped=False)
     winner, loser, child, _ = plan(Study("drm/colored-mnist", methods="drm", held_out="-90%", seeds=1))
     for spec in (winner, loser):
         store._add(Outcome(made_up(spec), {"train": [1, 0]}))
     smoke = plan(Study("drm/colored-mnist", scale="smoke"))[0]
-    add(store, replace(made_up(child), winner=winner.id), made_up(smoke))
+    add(store, trained_on(child, winner, {"train": [1, 0]}), made_up(smoke))
     with pytest.raises(UsageError, match="only to a checkout"):
         ship(store, folder)
 

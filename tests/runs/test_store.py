@@ -3,6 +3,9 @@ import json
 import pytest
 
 from dgrepro import Store, Study, UsageError, plan
+from dgrepro.spec import PROBE_REVISIONS
+from dgrepro.task import Task
+from dgrepro.training.run import execute
 from tests.support import add, made_up
 
 A, B = plan(Study("drm/colored-mnist", scale="smoke", methods="erm", held_out="+90%"))
@@ -58,3 +61,21 @@ def test_a_file_is_no_store(home):
     (home / "file").touch()
     with pytest.raises(UsageError, match="must be a folder"):
         Store(home / "file")
+
+
+def test_keys_that_a_later_release_adds_are_not_called_damage(home, capsys):
+    noted, changed = (json.loads(made_up(spec).to_line()) for spec in (A, B))
+    noted["notes"], changed["spec"]["schedule"] = "more", "cosine"
+    (home / "records.jsonl").write_text(f"{json.dumps(noted)}\n{json.dumps(changed)}\n")
+    store = Store()
+    assert (store.find(A), store.find(B)) == (made_up(A), None)
+    assert "line 2: a later release wrote it, with the setting 'schedule'" in capsys.readouterr().err
+
+
+def test_a_revised_probe_outdates_only_the_runs_that_ask_for_it(monkeypatch):
+    store, probed = Store(), A.with_probes("t3a")
+    add(store, made_up(probed))
+    monkeypatch.setitem(PROBE_REVISIONS, "t3a", 2)
+    assert (store.find(probed), store.find(A)) == (None, made_up(probed))
+    store._add(execute(Task(probed, device="cpu")))
+    assert store.find(probed).probes["t3a"].keys() == {"+90%"}

@@ -6,13 +6,17 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from dgrepro import Store, Study, plan, run
+from dgrepro import Store, Study, UsageError, plan, run
 from dgrepro.data.mnist import FILES
-from dgrepro.runs.sweep import first_stage_winner
+from dgrepro.runs.backlog import Backlog
+from dgrepro.runs.workers import _execute
+from dgrepro.selection import first_stage_winner
+from dgrepro.task import Task
 from tests.support import results, stored, wait_for
 
 
@@ -114,14 +118,24 @@ def test_crashes_and_divergence_do_not_stop_the_other_runs(sweep, home, no_data)
     assert (code, "1 of 1 runs diverged" in out) == (0, True)
 
 
-def test_a_time_limit_leaves_the_first_seed(sweep, home):
-    code, out, err = finish(sweep("test/slow", "--workers", "2", "--max-hours", "0.0002"))
+def test_a_time_limit_leaves_the_first_seed_and_a_fresh_sweep_goes_on_from_there(sweep, home):
+    arguments = "matchdg/slab", "--methods", "erm,perfmatch", "--seeds", "2", "--workers", "2", "--fresh"
+    code, out, err = finish(sweep(*arguments, "--max-hours", "0.0002"))
     assert (code, "leaves 2 for next time" in err) == (0, True)
-    assert {(record.spec.method.name, record.spec.seed) for record in stored(home)} == {
-        ("erm", 0),
-        ("perfmatch", 0),
-    }
-    assert out.count("1 × 1") == 2
+    assert sorted((r.spec.method.name, r.spec.seed) for r in stored(home)) == [("erm", 0), ("perfmatch", 0)]
+    assert "Of the 4 records, 2 come from your store" in out
+
+    assert finish(sweep(*arguments))[0] == 0
+    assert [record.spec.seed for record in stored(home)] == [0, 0, 1, 1]
+    study = Study("matchdg/slab", methods="erm,perfmatch", seeds=2)
+    assert len(Backlog(plan(study), Store(), fresh=True).todo) == 4
+
+
+@pytest.mark.parametrize("part", ["method", "dataset", "protocol"])
+def test_a_worker_refuses_a_revision_that_it_does_not_have(part):
+    spec = plan(Study("matchdg/slab", scale="smoke"))[0]
+    with pytest.raises(UsageError, match="other revisions"):
+        _execute(Task(replace(spec, **{part: replace(getattr(spec, part), revision=99)})))
 
 
 def test_children_get_the_winners_partners_and_a_lost_table_is_made_again(home):

@@ -1,7 +1,7 @@
 """One whole smoke run of each method, pinned to its revisions.
 
 If one fails, the code no longer makes the stored records. Undo the change, or raise the revision of the
-method, builder or loop, and then run ``python -m tests.training.test_pinned_runs`` to pin the new ones.
+method, builder, probe or loop, and then run ``python -m tests.training.test_pinned_runs`` to pin it anew.
 """
 
 import json
@@ -9,38 +9,50 @@ from pathlib import Path
 
 import pytest
 
+from dgrepro import Study, plan
+from dgrepro.spec import PROBE_REVISIONS
+from dgrepro.task import Task
 from dgrepro.training.run import execute
 from tests.support import EVERY_METHOD, smoke_task
 
 FILE = Path(__file__).with_name("pinned_runs.json")
-PINNED = [*EVERY_METHOD, ("domainbed", "drm+irm")]
+PINNED = [*EVERY_METHOD, ("domainbed", "drm+irm"), ("domainbed", "drm-extractor")]
 
 
-def pin(task):
+def task_of(protocol, method):
+    if method != "drm-extractor":
+        return smoke_task(protocol, method)
+    return Task(plan(Study("drm/colored-mnist", scale="smoke", methods="drm"))[0], device="cpu")
+
+
+def identity(spec):
+    """The run's id covers the revisions of its method, builder and loop."""
+    return [spec.id, {name: PROBE_REVISIONS.get(name, 1) for name in spec.probes}]
+
+
+def measured(task):
     record = execute(task).record
-    losses = {name: series for name, series in record.scores.items() if name.endswith("/loss")}
-    return {
-        "run": task.spec.id,
-        "revision": task.spec.method.revision,
-        "losses": {"first": record.losses, **losses},
-    }
+    return {"first": record.losses, **record.scores, **record.probes}
+
+
+def tolerance(name):
+    """Other processors round differently, which can flip a prediction or the sign of a tiny gradient."""
+    return {"rel": 1e-3} if name == "first" else {"rel": 5e-3} if name.endswith("/loss") else {"abs": 0.03}
 
 
 @pytest.mark.parametrize(("protocol", "method"), PINNED)
 def test_a_method_trains_as_it_did_at_this_revision(protocol, method):
-    expected, found = json.loads(FILE.read_text())[f"{protocol}/{method}"], pin(smoke_task(protocol, method))
-    assert (found["run"], found["revision"]) == (expected["run"], expected["revision"])
-    assert found["losses"] == {
-        name: pytest.approx(series, rel=1e-3) for name, series in expected["losses"].items()
-    }
+    task, pin = task_of(protocol, method), json.loads(FILE.read_text())[f"{protocol}/{method}"]
+    assert identity(task.spec) == pin["run"]
+    assert measured(task) == {name: pytest.approx(v, **tolerance(name)) for name, v in pin["values"].items()}
 
 
 if __name__ == "__main__":
     pins = json.loads(FILE.read_text())
     for protocol, method in PINNED:
-        task, key = smoke_task(protocol, method), f"{protocol}/{method}"
-        if pins.get(key, {}).get("run") != task.spec.id:  # a pin changes only with its run's id
-            pins[key] = pin(task)
+        task, key = task_of(protocol, method), f"{protocol}/{method}"
+        if pins.get(key, {}).get("run") != identity(task.spec):  # a pin changes only with a revision
+            pins[key] = {"run": identity(task.spec), "values": measured(task)}
     FILE.write_text(
         "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in pins.items()) + "\n}\n"
     )
