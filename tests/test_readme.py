@@ -7,11 +7,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_the_readmes_figures_are_those_of_the_shipped_records():
-    cells = [
-        table(Study("drm/colored-mnist", methods=method, selection=rule)).cell(method, "-90%")
-        for method, rule in (("erm", None), ("drm", None), ("drm", "validation"))
-    ]
-    cells += [table(Study("matchdg/slab")).cell(method, "target") for method in ("erm", "perfmatch")]
+    plain = {"methods": "drm", "selection": "validation"}
+    choices = [{"methods": "erm"}, {"methods": "drm"}, plain, {**plain, "draws": 1}]
+    cells = [table(Study("drm/colored-mnist", held_out="-90%", **each)).cells[0] for each in choices]
+    slab = table(Study("matchdg/slab", methods="erm,mmd,pooled-erm,perfmatch"))
+    cells += [slab.cell(method, "target") for method in slab.methods]
     rows = re.findall(r"\| ([\d.]+ ± [\d.]+) \|(.*)\|", (ROOT / "README.md").read_text("utf-8"))
     assert [(ours, [float(n) for n in re.findall(r"[\d.]+", theirs)]) for ours, theirs in rows] == [
         (f"{cell.estimate:.1f}", [figure.mean for figure in cell.published]) for cell in cells

@@ -186,12 +186,10 @@ def _others(table: Table, baseline: str, noun: str, name: str) -> str:
     judged = [(label, direction(gap)) for label, gap in gaps if gap and gap.low is not None]
     if not judged:
         return ""
-    parts = [
-        f"{listed(names)} {'is' if len(names) == 1 else 'are'} clearly {side}"
-        for side in ("above", "below")
-        if (names := [label for label, found in judged if found == side])
-    ]
-    return f"Against {name}, of {count(len(judged), noun)}: {'; '.join(parts) or 'none differs clearly'}."
+    above, below = ([label for label, found in judged if found == side] for side in ("above", "below"))
+    parts = [f"{listed(above) or 'none'} {'are' if len(above) > 1 else 'is'} clearly better"]
+    parts += [f"{listed(below)} clearly worse"] if below else []
+    return f"Of {count(len(judged), noun)}, set against {name}, {', and '.join(parts)}."
 
 
 def _distances(validated: Table, oracle: Table) -> dict[str, list[tuple[float, float]]]:

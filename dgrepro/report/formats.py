@@ -97,7 +97,9 @@ def _text(table: Table) -> str:
     lines = ["  ".join(text.ljust(w) for text, w in zip(row, widths, strict=True)).rstrip() for row in rows]
     # A command stays on one line, so that it can be copied.
     remarks = [
-        line if "dgrepro " in line else textwrap.fill(line, 100, subsequent_indent="  ")
+        line
+        if "dgrepro " in line
+        else textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False)
         for line in _remarks(table)
     ]
     return "\n".join([f"{table.study.experiment}: {title(table)}", "", *lines, "", *remarks])

@@ -119,7 +119,7 @@ def caption(table: Table) -> list[str]:
     lines += filter(None, [setup_of(table.study).note, *_unequal_searches(table), *table._remarks])
     for note in dict.fromkeys(note for c in table.cells for note in c.notes):
         who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
-        lines.append(f"{who}{note}" if who else note[0].upper() + note[1:])
+        lines.append(who.replace("all rows", "All rows", 1) + note if who else note[0].upper() + note[1:])
     for origin in dict.fromkeys(f.quoted_from for c in table.cells for f in c.published if f.quoted_from):
         cells = [c for c in table.cells if any(f.quoted_from == origin for f in c.published)]
         lines.append(f"The paper took its figures{_who(table, cells, ' for {}', True)} from {origin}.")
@@ -176,10 +176,15 @@ def _who(table: Table, cells: list[Cell], template: str, by_row: bool = False) -
     """Names the rows, or single cells, that a remark is about; nothing if it is about all."""
     if len(cells) == len(table.cells):
         return ""
-    names = []
-    for method in dict.fromkeys(c.method for c in cells):
-        row = [c for c in cells if c.method == method]
-        settings = [c.setting for c in row if c.setting != AVERAGE]
-        whole = by_row or len(settings) in (0, len([s for s in table.settings if s != AVERAGE]))
-        names.append(row[0].label if whole else f"{row[0].label} ({', '.join(settings)})")
-    return template.format(", ".join(names))
+    columns = [setting for setting in table.settings if setting != AVERAGE]
+    rows: dict[str, list[str]] = {}  # by the columns concerned, where those are not all
+    for label in dict.fromkeys(c.label for c in cells):
+        settings = [c.setting for c in cells if c.label == label and c.setting != AVERAGE]
+        rows.setdefault("" if by_row or settings in ([], columns) else ", ".join(settings), []).append(label)
+    labels, groups = dict.fromkeys(c.label for c in table.cells), []
+    for settings, named in rows.items():
+        rest = [label for label in labels if label not in named]
+        short = "all rows" + (f" but {', '.join(rest)}" if rest else "")
+        group = short if len(named) > 3 * len(rest) + 3 else ", ".join(named)
+        groups.append(f"{group} ({settings})" if settings else group)
+    return template.format("; ".join(groups))
