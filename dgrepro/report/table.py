@@ -186,5 +186,5 @@ def _who(table: Table, cells: list[Cell], template: str, by_row: bool = False) -
         rest = [label for label in labels if label not in named]
         short = "all rows" + (f" but {', '.join(rest)}" if rest else "")
         group = short if len(named) > 3 * len(rest) + 3 else ", ".join(named)
-        groups.append(f"{group} ({settings})" if settings else group)
+        groups.append(f"{group} on {settings}" if settings else group)
     return template.format("; ".join(groups))

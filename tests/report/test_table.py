@@ -45,7 +45,7 @@ def test_a_seed_counts_only_with_its_whole_search_and_an_average_only_with_every
         (2, 2),
     ]
     assert "2–3 × 2" in str(table(study, store))
-    assert "seeds × draws is 2 × 2 for ERM (-90%)" in str(table(study, store))
+    assert "seeds × draws is 2 × 2 for ERM on -90%" in str(table(study, store))
 
 
 def test_a_cell_is_judged_only_at_the_whole_protocol(store):
