@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -50,6 +51,8 @@ class LocalWorkers:
         devices, cores = _devices(device), loky.cpu_count()
         self._count = count or (cores if devices == ["cpu"] else min(cores, WORKERS_A_CARD * len(devices)))
         self._pools: dict[int, Any] = {}
+        # loky replaces a worker between runs if its memory has grown, as it does with a larger data set.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
     def capacity(self) -> int:
         return self._count

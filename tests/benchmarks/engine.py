@@ -1,13 +1,15 @@
 """Our training loop, timed in as many workers as a sweep would start, all busy at once."""
 
+import multiprocessing
+import os
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
 
 import torch
-from joblib.externals import loky
 from torch.utils.flop_counter import FlopCounterMode
 
 from dgrepro.experiments.methods import method_card
@@ -46,7 +48,9 @@ class Ceiling:
 
 def measure(workers, device, effort):
     """Each part's cost to one worker, as the mean over workers, and the ceiling of all of them together."""
-    pools = [loky.ProcessPoolExecutor(1, env=_ENVIRONMENT) for _ in range(workers)]
+    # Not loky: it replaces a worker whose memory has grown, which would lose its place among the parts.
+    os.environ.update(_ENVIRONMENT)
+    pools = [ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for _ in range(workers)]
     costs = []
     try:
         while True:
@@ -59,7 +63,7 @@ def measure(workers, device, effort):
                 return costs, Ceiling(precisions, sum(part.rate for part in parts))
     finally:
         for pool in pools:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown()
 
 
 def operations(device, precision):
