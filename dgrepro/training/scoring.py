@@ -1,5 +1,6 @@
 """Scoring a model on a split."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,8 +25,8 @@ class Marks:
 def mark(method: Method, examples: Examples, rng: np.random.RandomState | None = None) -> Marks:
     """Score every row, reading from the device once. With ``rng``, rows are augmented as in training."""
     method.eval()
-    parts = [method.predict(batch) for batch in examples.in_order(method.scoring_batch, rng)]
-    logits, targets = (torch.cat(part) for part in zip(*parts, strict=True))
+    parts = map(method.predict, examples.in_order(method.scoring_batch, rng))
+    logits, targets = _joined(parts, len(examples))
     rows = torch.stack([cross_entropy(logits, targets, reduction="none"), logits.argmax(1) == targets])
     return Marks(*rows.cpu().numpy().astype(np.float64))
 
@@ -34,7 +35,7 @@ def mark(method: Method, examples: Examples, rng: np.random.RandomState | None =
 def embed(method: Method, examples: Examples) -> Tensor:
     """The features of every row, without augmentation."""
     method.eval()
-    return torch.cat([method.featurizer(batch.x) for batch in examples.in_order()])
+    return _joined(((method.featurizer(batch.x),) for batch in examples.in_order()), len(examples))[0]
 
 
 def domain_means(values: Array, domain: Array, counts: Array | None = None) -> Array:
@@ -46,3 +47,15 @@ def domain_means(values: Array, domain: Array, counts: Array | None = None) -> A
 def accuracy_by_domain(method: Method, examples: Examples) -> dict[str, float]:
     means = domain_means(mark(method, examples).accuracy, examples.domain)
     return {name: round(float(mean), 6) for name, mean in zip(examples.names, means, strict=True)}
+
+
+def _joined(parts: Iterable[tuple[Tensor, ...]], rows: int) -> list[Tensor]:
+    """Concatenate as they come. Small tensors kept between large ones would fragment the heap."""
+    wholes: list[Tensor] = []
+    start = 0
+    for part in parts:
+        wholes = wholes or [piece.new_empty(rows, *piece.shape[1:]) for piece in part]
+        for whole, piece in zip(wholes, part, strict=True):
+            whole[start : start + len(piece)] = piece
+        start += len(part[0])
+    return wholes
