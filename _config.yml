@@ -1,4 +1,4 @@
-title: DRM and MatchDG, reproduced
+title: Rerunning DRM and MatchDG
 author: the dgrepro contributors
 copyright: ""
 only_build_toc_files: true

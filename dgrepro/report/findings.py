@@ -187,9 +187,9 @@ def _others(table: Table, baseline: str, noun: str, name: str) -> str:
     if not judged:
         return ""
     above, below = ([label for label, found in judged if found == side] for side in ("above", "below"))
-    parts = [f"{listed(above) or 'none'} {'are' if len(above) > 1 else 'is'} clearly better"]
-    parts += [f"{listed(below)} clearly worse"] if below else []
-    return f"Of {count(len(judged), noun)}, set against {name}, {', and '.join(parts)}."
+    better = f"{listed(above) or f'No {noun}'} {'are' if len(above) > 1 else 'is'} clearly better than {name}"
+    worse = f"; {listed(below)} {'are' if len(below) > 1 else 'is'} clearly worse" if below else ""
+    return f"{better}{worse}."
 
 
 def _distances(validated: Table, oracle: Table) -> dict[str, list[tuple[float, float]]]:

@@ -136,3 +136,14 @@ def test_text_stays_text():
     for output in outputs:
         assert name not in output.html
         assert "&lt;i&gt;R&amp;D" in output.html
+
+
+def test_a_gain_that_the_control_shares_is_not_credited_to_the_penalty(store):
+    study = Study("matchdg/slab", methods="erm,mmd,pooled-erm", seeds=3)
+    probes = {"source-accuracy": {"source 1": 1.0, "source 2": 0.96}}
+    for spec in plan(study):
+        add(store, made_up(spec, test=[0.5 if spec.method.name == "erm" else 0.6], probes=probes))
+    tables = (table(replace(study, methods=names), store) for names in ("erm,mmd", "pooled-erm,mmd"))
+    assert "MMD is clearly better than ERM. No distance-based method is clearly better" in findings.slab(
+        *tables
+    )
