@@ -182,9 +182,9 @@ def _who(table: Table, cells: list[Cell], template: str, by_row: bool = False) -
         settings = [c.setting for c in cells if c.label == label and c.setting != AVERAGE]
         rows.setdefault("" if by_row or settings in ([], columns) else ", ".join(settings), []).append(label)
     labels, groups = dict.fromkeys(c.label for c in table.cells), []
-    for settings, named in rows.items():
+    for where, named in rows.items():
         rest = [label for label in labels if label not in named]
         short = "all rows" + (f" but {', '.join(rest)}" if rest else "")
         group = short if len(named) > 3 * len(rest) + 3 else ", ".join(named)
-        groups.append(f"{group} on {settings}" if settings else group)
+        groups.append(f"{group} on {where}" if where else group)
     return template.format("; ".join(groups))
