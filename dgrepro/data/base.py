@@ -33,6 +33,21 @@ class Domain:
 
 
 @dataclass(frozen=True)
+class Frozen:
+    """MatchDG's augmentation: every image has one cropped copy, drawn once and kept for the whole run.
+
+    Attributes:
+        trained_on: Whether training reads the copies in place of the images. Accuracy never does.
+        mirror: Whether half of the copies are mirrored.
+        colour: Whether their colours are jittered, and a tenth turned grey.
+    """
+
+    trained_on: bool = True
+    mirror: bool = True
+    colour: bool = False
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Examples of all domains, ready to index.
 
@@ -47,6 +62,8 @@ class Dataset:
             ``true-class``, ``identity``.
         altered: How this copy differs from the official one, if it does.
         augmented: Whether the training domains' images are augmented, as DomainBed's photographs are.
+        frozen: How each image's one augmented copy is made, if it has one.
+        copies: Those copies, row for row. Training makes them; a builder leaves this out.
     """
 
     x: Indexed
@@ -57,6 +74,8 @@ class Dataset:
     factors: Mapping[str, Array] = field(default_factory=dict)
     altered: str = ""
     augmented: bool = False
+    frozen: Frozen | None = None
+    copies: Indexed | None = None
 
 
 @dataclass(frozen=True)
