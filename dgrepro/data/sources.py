@@ -83,6 +83,13 @@ _MNIST: dict[str, str | None] = {
     "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
     "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
 }
+# Debian's files fail these, by their gzip headers alone: ``--from`` takes them with a warning.
+_FASHION: dict[str, str | None] = {
+    "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+    "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
+    "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
+    "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
+}
 _DOMAINNET: dict[str, str | None] = {
     "groundtruth/clipart.zip": "sha256:f8f248a3e8bbc9868c523ae24e6601b4c2ad102afc60c0efeb4f3255df22354d",
     "infograph.zip": "sha256:891e14f476317e97b6f06d6498c11d0a5b8d0c8b57210765ed9beb072da611fa",
@@ -94,6 +101,12 @@ _DOMAINNET: dict[str, str | None] = {
 
 _ALL = (
     Source("mnist", "MNIST", "MNIST/raw", _linked("https://ossci-datasets.s3.amazonaws.com/mnist/", _MNIST)),
+    Source(
+        "fashion-mnist",
+        "Fashion-MNIST",
+        "FashionMNIST/raw",
+        _linked("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/", _FASHION),
+    ),
     Source(
         "dsprites",
         "dSprites",
@@ -173,6 +186,7 @@ _ALL = (
     ),
     _weights("resnet18.a1_in1k", "sha256:80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
     _weights("resnet50.a1_in1k", "sha256:773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"),
+    _weights("resnet18.tv_in1k", None),
     _weights("resnet50.tv_in1k", None),
 )
 SOURCES = {source.name: source for source in _ALL}
