@@ -1,4 +1,4 @@
-"""Reading MNIST from the four files of its official download."""
+"""Reading MNIST or Fashion-MNIST from the four files of its official download."""
 
 import gzip
 import zlib
@@ -8,30 +8,30 @@ from pathlib import Path
 import numpy as np
 
 from dgrepro.data.base import Array, fingerprint
+from dgrepro.data.sources import SOURCES
 from dgrepro.errors import UsageError
-from dgrepro.paths import data_root
 
 FILES = tuple(
     f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
 )
 
 
-def load_mnist() -> tuple[Array, Array, str]:
-    """All images as [row, 28, 28], the training set first; their digits; and a fingerprint."""
-    return _load(data_root() / "MNIST" / "raw")
+def load_mnist(source: str = "mnist") -> tuple[Array, Array, str]:
+    """All images as [row, 28, 28], the training set first; their classes; and a fingerprint."""
+    return _load(SOURCES[source].folder, source)
 
 
 @cache
-def _load(folder: Path) -> tuple[Array, Array, str]:
-    train_x, train_y, test_x, test_y = (_read_idx(folder / name) for name in FILES)
+def _load(folder: Path, source: str) -> tuple[Array, Array, str]:
+    train_x, train_y, test_x, test_y = (_read_idx(folder / name, source) for name in FILES)
     images, digits = np.concatenate([train_x, test_x]), np.concatenate([train_y, test_y]).astype(np.int64)
     return images, digits, fingerprint(images, digits)
 
 
-def _read_idx(path: Path) -> Array:
+def _read_idx(path: Path, source: str) -> Array:
     try:
         raw = gzip.decompress(path.read_bytes())
         shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
         return np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(shape)
     except (OSError, EOFError, IndexError, ValueError, zlib.error) as error:
-        raise UsageError(f"Cannot read {path} ({error}). Fetch it with: dgrepro data get mnist") from error
+        raise UsageError(f"Cannot read {path} ({error}). {SOURCES[source].mend()}") from error

@@ -1,13 +1,15 @@
-"""DomainBed's five data sets of photographs and drawings, each a folder a domain and a folder a class."""
+"""DomainBed's five data sets of photographs and drawings, and PACS as MatchDG's code splits it."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from dgrepro.data.base import DataCard, Dataset, fingerprint, holdout_domains
+from dgrepro.data.base import DataCard, Dataset, Domain, Frozen, fingerprint, holdout_domains
 from dgrepro.data.images import Images, Listing, list_images
 from dgrepro.data.sources import SOURCES, locate
+from dgrepro.streams import stream
 
 # Domains as the paper's columns name them, classes, and the images behind DomainBed's tables.
 _PUBLISHED = {
@@ -27,6 +29,20 @@ def photos(name: str, seed: int, size: int = 224) -> Dataset:
     source = fingerprint(np.array(images.content, "S"), listing.y, listing.domain.astype(np.int64))
     altered = _differences(name, listing)
     return Dataset(images, listing.y, len(listing.classes), domains, source, altered=altered, augmented=True)
+
+
+def pacs_split(seed: int, size: int = 224) -> Dataset:
+    """Nine tenths of each class train and the rest validate; a held-out domain is tested whole.
+
+    The official split lists come in those shares but not with the images, so one fixed draw stands for them.
+    """
+    data, rng, domains = photos("pacs", seed, size), stream("pacs split"), []
+    for domain in data.domains:
+        rows = np.union1d(domain.train, domain.validation)
+        classes = [rng.permutation(rows[data.y[rows] == label]) for label in np.unique(data.y[rows])]
+        train = np.sort(np.concatenate([members[: max(1, len(members) * 9 // 10)] for members in classes]))
+        domains.append(Domain(domain.name, train, np.setdiff1d(rows, train), rows))
+    return replace(data, domains=tuple(domains), augmented=False, frozen=Frozen(colour=True))
 
 
 @lru_cache(maxsize=1)
@@ -52,4 +68,7 @@ def _card(name: str) -> DataCard:
     )
 
 
-CARDS = tuple(_card(name) for name in _PUBLISHED)
+CARDS = (
+    *(_card(name) for name in _PUBLISHED),
+    replace(_card("pacs"), name="pacs-split", rows=(2244, 254), build=pacs_split),
+)

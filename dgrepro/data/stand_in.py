@@ -1,13 +1,19 @@
 """Generated images with a real data set's domains, for the ``smoke`` scale. Never a finding."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from dgrepro.data.base import DataCard, Dataset, holdout_domains
+from dgrepro.data.base import DataCard, Dataset, Frozen, consecutive_domains, holdout_domains
 from dgrepro.streams import stream
 
 
-def stand_in(card: DataCard, seed: int, rows: int, size: int) -> Dataset:
+def stand_in(
+    card: DataCard, seed: int, rows: int, size: int, matched: bool = False, angles: Sequence[str] = ()
+) -> Dataset:
     """A noisy pattern for each class, and a bright top row whose link to the label weakens by domain."""
+    if matched:
+        return _matched(card, seed, rows, size, angles or card.domains)
     rng = stream(seed, "data")
     classes, count = min(card.classes, 3), len(card.domains)
     domain = np.repeat(np.arange(count), rows)
@@ -19,3 +25,16 @@ def stand_in(card: DataCard, seed: int, rows: int, size: int) -> Dataset:
     domains = holdout_domains(card.domains, np.split(np.arange(len(y)), count), seed)
     factors = {"spurious": spurious, "true-class": y}
     return Dataset(x.astype(np.uint8), y, classes, domains, "generated", factors, "a generated stand-in")
+
+
+def _matched(card: DataCard, seed: int, rows: int, size: int, names: Sequence[str]) -> Dataset:
+    """For MatchDG's methods: the same objects in every domain, each of which adds a haze of its own."""
+    rng = stream(seed, "data")
+    classes, sizes, shape = min(card.classes, 3), (rows, rows // 2, rows), (card.shape[0], size, size)
+    identity = np.tile(np.arange(sum(sizes)), len(names))
+    objects = rng.uniform(0, 110, (sum(sizes), *shape))
+    haze = rng.uniform(0, 35, (len(names), *shape)).repeat(sum(sizes), axis=0)
+    y = (identity % classes).astype(np.int64)
+    x = (rng.uniform(0, 110, (classes, *shape))[y] + objects[identity] + haze).astype(np.uint8)
+    domains, factors = consecutive_domains(names, sizes), {"identity": identity}
+    return Dataset(x, y, classes, domains, "generated", factors, "a generated stand-in", frozen=Frozen())
