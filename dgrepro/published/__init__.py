@@ -14,6 +14,26 @@ SOURCES = {
 CAVEATS = {
     "ICML paper": "The ICML paper's figures come from a second-hand extract, not checked against its PDF."
 }
+# The printed names of the methods that the MatchDG papers only quote, and that have no card.
+LABELS = {
+    "masf": "MASF",
+    "jigen": "JiGen",
+    "g2dm": "G2DM",
+    "g2dm-test": "G2DM (Test)",
+    "ddaig": "DDAIG",
+    "sagnet": "SagNet",
+    "ddec": "DDEC",
+    "rsc": "RSC",
+    "ccsa": "CCSA",
+    "d-mtae": "D-MTAE",
+    "labelgrad": "LabelGrad",
+    "dan": "DAN",
+    "crossgrad": "CrossGrad",
+    "diva": "DIVA",
+    "dro": "DRO",
+    "mixup": "Mixup",
+    "mldg": "MLDG",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +45,11 @@ class Figure:
         table: The paper's table, or for MatchDG the report's.
         spread: What follows the mean, if anything.
         spread_kind: ``population-sd``, or ``population-se`` for that divided by the root of ``runs``.
+            Empty where there is no spread, or a quoted row does not tell.
+        runs: The runs behind the mean, or 0 where a quoted row does not tell.
         quoted_from: Whose result it is, if the source did not run it.
+        mean_text: The mean as printed, which shows how far it was rounded.
+        spread_text: The same for the spread.
     """
 
     source: str
@@ -39,6 +63,8 @@ class Figure:
     spread_kind: str
     runs: int
     quoted_from: str
+    mean_text: str = ""
+    spread_text: str = ""
 
 
 def printed(paper: str, table: str, dataset: str, method: str, setting: str) -> tuple[Figure, ...]:
@@ -53,9 +79,9 @@ def figures(paper: str) -> tuple[Figure, ...]:
         with (Path(__file__).parent / f"{name}.csv").open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
                 spread = float(row["spread"]) if row["spread"] else None
-                numbers = {"mean": float(row["mean"]), "spread": spread, "runs": int(row["runs"])}
+                numbers = {"mean": float(row["mean"]), "spread": spread, "runs": int(row["runs"] or 0)}
                 fields: dict[str, Any] = row | numbers
-                found.append(Figure(source, **fields))
+                found.append(Figure(source, **fields, mean_text=row["mean"], spread_text=row["spread"]))
     return tuple(found)
 
 
