@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from dgrepro.data import DATASETS, terra
 from dgrepro.data.images import is_stray
-from dgrepro.data.sources import SOURCES, File, Source
+from dgrepro.data.sources import GROUPS, SOURCES, File, Source, check_source
 from dgrepro.errors import UsageError, check_name
 from dgrepro.paths import data_root
 
@@ -39,7 +39,15 @@ def get(name: str, archive: Path | None = None) -> None:
     if card and not card.source:
         _say(f"{card.title} needs no download.")
         return
-    source = SOURCES[check_name(card.source if card else name, SOURCES, "download")]
+    name = check_name(card.source if card else name, [*SOURCES, *GROUPS], "download")
+    if name in GROUPS:
+        if archive is not None:
+            commands = "; ".join(f"dgrepro data get {part} --from PATH" for part in GROUPS[name])
+            raise UsageError(f"{name} is several downloads. Give them one at a time: {commands}")
+        check_source(name)
+        _say(f"All of {name} is already in {data_root()}.")
+        return
+    source = SOURCES[name]
     if archive is None and source.unpacked and not source.missing():
         _say(f"{source.title} is already in {source.folder}.")
         return
@@ -100,16 +108,16 @@ def _install(source: Source, given: Sequence[Path], stage: Path) -> None:
         # The user may have pointed at the data folder itself.
         moves = {
             path: target
-            for path in found.values()
-            if path.resolve() != (target := source.folder / path.name).resolve()
+            for entry, path in found.items()
+            if path.resolve() != (target := (source.folder / entry).with_name(path.name)).resolve()
         }
         if taken := [target.name for target in moves.values() if target.exists()]:
             raise UsageError(
                 f"{source.folder} already has {', '.join(taken)}. Move that away, and try again."
             )
         staged = {_staged(path, stage): target for path, target in moves.items()}
-        source.folder.mkdir(parents=True, exist_ok=True)
         for path, target in staged.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, target)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
@@ -121,8 +129,7 @@ def _gather(source: Source, given: Sequence[Path], stage: Path) -> dict[str, Pat
         raise UsageError(f"There is no {absent[0]}. Give an archive or a folder that holds {source.title}.")
     folders, files = [path for path in given if path.is_dir()], [path for path in given if not path.is_dir()]
     if len(_search(source, folders)) < len(source.holds):
-        official = (folder / file.name for folder in folders for file in source.files)
-        files += [path for path in official if path.is_file() and path.name not in source.holds]
+        files += _archives(source, folders)
     kept = Path(source.holds[0])
     bare = {kept.suffix, Path(source.twin or kept).suffix} if len(source.holds) == 1 else set()
     for file in files:
@@ -139,6 +146,18 @@ def _gather(source: Source, given: Sequence[Path], stage: Path) -> dict[str, Pat
         if (checksum := checksums.get(path.name)) and not _matches(path, checksum):
             _say(f"{path.name} does not have the published checksum: it is damaged, or another copy.")
     return found
+
+
+def _archives(source: Source, folders: Sequence[Path]) -> list[Path]:
+    """The official archives in these folders, or in the subfolder where NIH keeps them."""
+    names = [file.name for file in source.files if file.name not in source.holds]
+    places = [place for folder in folders for place in (folder / source.holds[0], folder)]
+    found = {name: place / name for name in names for place in places if (place / name).is_file()}
+    # Where several archives fill one folder, nothing would show afterwards that one had been left out.
+    if len(names) > len(source.holds) and 0 < len(found) < len(names):
+        lacks = ", ".join(name for name in names if name not in found)
+        raise UsageError(f"{folders[0]} lacks {lacks}. {source.mend()}")
+    return list(found.values())
 
 
 def _search(source: Source, folders: Sequence[Path]) -> dict[str, Path]:

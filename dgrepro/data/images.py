@@ -108,12 +108,20 @@ def is_stray(name: str) -> bool:
 
 
 def read_image(file: str | Path, size: int) -> Array:
-    """An image as a viewer shows it, upright and on white, as uint8 [3, size, size]."""
+    return resized(open_image(file), size)
+
+
+def open_image(file: str | Path) -> Image.Image:
+    """An image as a viewer shows it, upright and on white, in RGB."""
     try:
         with Image.open(file) as stored:
-            image = _as_rgb(ImageOps.exif_transpose(stored))
+            return _as_rgb(ImageOps.exif_transpose(stored))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise unreadable(file, error) from error
+
+
+def resized(image: Image.Image, size: int) -> Array:
+    """An RGB image of any shape as uint8 [3, size, size]."""
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 
 

@@ -48,7 +48,8 @@ class Source:
 
     def find(self, entry: str, folder: Path) -> Path | None:
         """One of ``holds`` in a folder, or else its fullest twin."""
-        if (folder / entry).exists():
+        # NIH keeps its archives in a folder that has the name of the one inside them.
+        if (folder / entry).exists() and not (folder / entry / self.files[0].name).exists():
             return folder / entry
         twins = folder.glob(self.twin) if self.twin else ()
         return max(twins, key=lambda file: file.stat().st_size, default=None)
@@ -184,20 +185,66 @@ _ALL = (
         _linked("http://csr.bu.edu/ftp/visda/2019/multi-source/", _DOMAINNET),
         ("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
     ),
+    Source(
+        "chars74k",
+        "Chars74K",
+        "chars74k/English",
+        (
+            File("EnglishImg.tgz", "md5:85d157e0c58f998e1cda8def62bcda0d"),
+            File("EnglishHnd.tgz", "md5:95e9ee6d929809ef4c2f509f86388c72"),
+            File("EnglishFnt.tgz", "md5:f6710b1302a7e9693d904b16389d9d8a"),
+        ),
+        ("Img/GoodImg/Bmp", "Hnd/Img", "Fnt"),
+        by_hand="EnglishImg.tgz, EnglishHnd.tgz and EnglishFnt.tgz into one folder "
+        "from https://teodecampos.github.io/chars74k/",
+    ),
+    Source(
+        "rsna",
+        "RSNA",
+        "chest_xrays/rsna",
+        (File("rsna-pneumonia-detection-challenge.zip", None),),
+        ("stage_2_train_images", "stage_2_train_labels.csv"),
+        by_hand="rsna-pneumonia-detection-challenge.zip, after accepting its terms, "
+        "from https://www.kaggle.com/c/rsna-pneumonia-detection-challenge",
+    ),
+    Source(
+        "chexpert",
+        "CheXpert",
+        "chest_xrays/chexpert",
+        (File("CheXpert-v1.0-small.zip", None),),
+        ("train", "train.csv"),
+        by_hand="CheXpert-v1.0-small.zip, after accepting its terms, "
+        "from https://stanfordmlgroup.github.io/competitions/chexpert/",
+    ),
+    Source(
+        "nih",
+        "NIH",
+        "chest_xrays/nih",
+        tuple(File(f"images_{number:03}.tar.gz", None) for number in range(1, 13)),
+        ("images", "Data_Entry_2017_v2020.csv"),
+        by_hand="Data_Entry_2017_v2020.csv and images_001.tar.gz to images_012.tar.gz into one folder "
+        "from https://nihcc.app.box.com/v/ChestXray-NIHCC",
+    ),
     _weights("resnet18.a1_in1k", "sha256:80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
     _weights("resnet50.a1_in1k", "sha256:773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"),
     _weights("resnet18.tv_in1k", None),
     _weights("resnet50.tv_in1k", None),
 )
 SOURCES = {source.name: source for source in _ALL}
+# Names that stand for several downloads.
+GROUPS = {"chest-xrays": ("rsna", "chexpert", "nih")}
 
 
 def check_source(name: str) -> None:
     """Refuse, naming the command that fetches it, if the download ``name`` is not in the data folder."""
-    source = SOURCES[check_name(name, SOURCES, "download")]
-    if missing := source.missing():
-        lacks = "" if len(missing) == len(source.holds) else f" (it lacks {', '.join(missing)})"
-        raise UsageError(f"{source.title} is not in {source.folder}{lacks}. {source.mend()}")
+    faults = []
+    for part in GROUPS.get(name, (name,)):
+        source = SOURCES[check_name(part, SOURCES, "download")]
+        if missing := source.missing():
+            lacks = "" if len(missing) == len(source.holds) else f" (it lacks {', '.join(missing)})"
+            faults.append(f"{source.title} is not in {source.folder}{lacks}. {source.mend()}")
+    if faults:
+        raise UsageError("\n".join(faults))
 
 
 def locate(name: str) -> list[Path]:

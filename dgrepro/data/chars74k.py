@@ -1,0 +1,111 @@
+"""Chars74K's English characters: photographed, drawn and set in fonts, as three domains."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from dgrepro.data.base import Array, DataCard, Dataset, Domain, Frozen, fingerprint
+from dgrepro.data.cache import cached, content_hash
+from dgrepro.data.images import Listing, list_images, open_image, resized
+from dgrepro.data.sources import locate
+from dgrepro.errors import UsageError, check_count
+from dgrepro.streams import stream
+
+DOMAINS = "natural", "drawn", "font"
+_NATURAL, _FONT = 0, 2
+_CLASSES, _FONTS = 62, 1016
+# The longest side that official images reach. Natural ones vary, and many are larger than this.
+_SIDES = 64, 1200, 128
+_MARGIN = 1 / 8  # of a glyph's longer side: about what the natural crops leave
+
+
+def chars74k(seed: int, size: int = 32, font_stride: int = 1) -> Dataset:
+    """``font_stride`` keeps fonts 1, 1 + stride and so on, by the number in a file's name."""
+    check_count(font_stride, "font_stride", _FONTS)
+    listing, x, source, altered = _read(tuple(locate("chars74k")), size, font_stride)
+    rng = stream(seed, "split")
+    domains = tuple(
+        _split(name, np.flatnonzero(listing.domain == d), listing.y, rng) for d, name in enumerate(DOMAINS)
+    )
+    frozen = Frozen(trained_on=True, mirror=False)  # a mirror would turn b into d
+    return Dataset(x, listing.y, len(listing.classes), domains, source, altered=altered, frozen=frozen)
+
+
+def _split(name: str, rows: Array, y: Array, rng: np.random.RandomState) -> Domain:
+    """A fifth of each class validates: at least one image, but never its only one."""
+    classes = [rng.permutation(rows[y[rows] == label]) for label in np.unique(y[rows])]
+    validation = np.concatenate([own[: max(round(len(own) / 5), int(len(own) > 1))] for own in classes])
+    # Shuffled, since batch statistics at test time must not come from batches of one class.
+    return Domain(name, *map(rng.permutation, (np.setdiff1d(rows, validation), validation, rows)))
+
+
+@lru_cache(maxsize=1)
+def _read(folders: tuple[Path, ...], size: int, font_stride: int) -> tuple[Listing, Array, str, str]:
+    listing = _thin_fonts(list_images(folders), font_stride)
+    source = fingerprint(np.array(content_hash(listing.files), "S"), listing.y, listing.domain)
+
+    def glyph(row: int) -> Array:
+        image = open_image(listing.files[row])
+        return resized(image if listing.domain[row] == _NATURAL else _crop_to_ink(image), size)
+
+    def chunks(first: int) -> Iterator[Array]:
+        with ThreadPoolExecutor() as threads:
+            for start in range(first, len(listing.y), 256):
+                yield np.stack(list(threads.map(glyph, range(len(listing.y))[start : start + 256])))
+
+    x = cached(f"glyphs-{source}-{size}", len(listing.y), chunks)[np.arange(len(listing.y))]
+    return listing, x, source, _differences(listing, font_stride)
+
+
+def _thin_fonts(listing: Listing, stride: int) -> Listing:
+    keep = np.array(
+        [
+            domain != _FONT or stride == 1 or (_font_number(file) - 1) % stride == 0
+            for file, domain in zip(listing.files, listing.domain, strict=True)
+        ]
+    )
+    files = [file for file, kept in zip(listing.files, keep, strict=True) if kept]
+    return replace(listing, files=files, y=listing.y[keep], domain=listing.domain[keep].astype(np.int64))
+
+
+def _font_number(file: str) -> int:
+    if not (match := re.search(r"-(\d+)\.\w+$", file)):
+        raise UsageError(f"{file} is not named as img001-00001.png is, with its font. Rename or remove it.")
+    return int(match[1])
+
+
+def _crop_to_ink(image: Image.Image) -> Image.Image:
+    """A dark glyph on white, with the same margin all round, so that a narrow one stays narrow."""
+    darkness = 255 - np.asarray(image.convert("L"))
+    # Relative, because the thinnest fonts are pale grey.
+    glyph = image.crop(Image.fromarray(darkness > darkness.max() // 4).getbbox())
+    return ImageOps.expand(glyph, round(_MARGIN * max(glyph.size)), "white")
+
+
+def _differences(listing: Listing, font_stride: int) -> str:
+    official = 7705, 3410, _CLASSES * len(range(0, _FONTS, font_stride))
+    found, shrunk = [], []
+    for position, (name, count, side) in enumerate(zip(DOMAINS, official, _SIDES, strict=True)):
+        rows = np.flatnonzero(listing.domain == position)
+        if not len(rows):
+            raise UsageError(f"No font of this copy of Chars74K is left at font_stride={font_stride}.")
+        if len(rows) != count:
+            found.append(f"{len(rows):,} {name} images, not {count:,}")
+        longest = max(max(open_image(listing.files[row]).size) for row in rows[:: len(rows) // 50 + 1])
+        if longest < side:
+            shrunk.append(f"{longest} px ({name})")
+    if len(listing.classes) != _CLASSES:
+        found.append(f"{len(listing.classes)} classes, not {_CLASSES}")
+    return "; ".join(found + ([f"images shrunk to {', '.join(shrunk)}"] if shrunk else []))
+
+
+# The rows are a domain's mean at ``font_stride=9``.
+CARDS = (
+    DataCard("chars74k", "Chars74K", DOMAINS, (3, 32, 32), _CLASSES, (4824, 1216), chars74k, "chars74k"),
+)
