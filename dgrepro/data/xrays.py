@@ -56,7 +56,8 @@ def chest_xrays(seed: int, size: int = 224, rows: int = 800) -> Dataset:
         raise UsageError(f"rows must be a multiple of 8, so that every split is half positive, not {rows!r}.")
     check_source("chest-xrays")
     sizes, rng = (rows, rows // 4, rows // 2), stream(seed, "data")
-    pixels, y, contents, altered = [], [], [], []
+    pixels, y, altered = [], [], []
+    contents: list[Array] = []
     for name, collection in _COLLECTIONS.items():
         folder, table = locate(collection.source)
         labelled = collection.labels(table)

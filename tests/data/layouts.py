@@ -1,6 +1,7 @@
 """Small generated files in the official layouts of the data sets."""
 
 import gzip
+import io
 import itertools
 import json
 import tarfile
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from dgrepro.data.mnist import FILES
 from dgrepro.data.sources import SOURCES
@@ -103,6 +104,95 @@ def camera_traps(folder: Path):
     for file, top in zip(SOURCES["terra-incognita"].files, tops, strict=True):
         with tarfile.open(folder / file.name, "w:gz") as archive:
             archive.add(raw / top, top)
+
+
+def chars74k(folder=None, classes=3, each=5, fonts=10):
+    """Class n is an outline with n bars across it, small and off centre wherever it is drawn on white."""
+    folder = folder or SOURCES["chars74k"].folder
+    kinds = (each, 5, (40, 64), "teal"), (each, 3, (160, 120), "white"), (fonts, 5, (128, 128), "white")
+    for place, (count, digits, canvas, ground) in zip(SOURCES["chars74k"].unpacked, kinds, strict=True):
+        for label, number in itertools.product(range(1, classes + 1), range(1, count + 1)):
+            image = Image.new("RGB", canvas, ground)
+            pen, left = ImageDraw.Draw(image), 2 + number % 12
+            pen.rectangle((left, 8, left + 23, 55), outline="black", width=3)
+            for height in np.linspace(8, 55, label + 2)[1:-1]:
+                pen.line((left, height, left + 23, height), "black", 2)
+            (folder / place / f"Sample{label:03}").mkdir(parents=True, exist_ok=True)
+            image.save(folder / place / f"Sample{label:03}" / f"img{label:03}-{number:0{digits}}.png")
+    return folder
+
+
+def xray(number, positive, size):
+    """Brighter from top to bottom. On the left, a top band shows the class; on the right, the number."""
+    width, height = size
+    pixels = np.repeat(np.linspace(0, 255, height).round().astype(np.uint8)[:, None], width, axis=1)
+    pixels[: height // 4, : width // 2] = 255 * positive
+    pixels[: height // 4, width // 2 :] = 8 * number % 256
+    return Image.fromarray(pixels)
+
+
+def dicom(path, image):
+    """A JPEG inside a DICOM file, as RSNA's are."""
+    import pydicom
+
+    jpeg, scan = io.BytesIO(), pydicom.Dataset()
+    image.save(jpeg, "JPEG", quality=95)
+    scan.file_meta = pydicom.dataset.FileMetaDataset()
+    scan.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
+    scan.SOPClassUID, scan.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
+    scan.Columns, scan.Rows = image.size
+    scan.SamplesPerPixel, scan.PhotometricInterpretation, scan.PixelRepresentation = 1, "MONOCHROME2", 0
+    scan.BitsAllocated, scan.BitsStored, scan.HighBit = 8, 8, 7
+    scan.PixelData = pydicom.encaps.encapsulate([jpeg.getvalue()])
+    scan.save_as(path, enforce_file_format=True)
+
+
+def _table(path, lines):
+    path.write_text("\n".join(lines) + "\n")
+    return path.parent
+
+
+def nih(folder=None, each=14, size=(64, 64)):
+    folder = folder or SOURCES["nih"].folder
+    (folder / "images").mkdir(parents=True)
+    lines = ["Image Index,Finding Labels,Follow-up #,Patient ID,View Position,OriginalImage[Width,Height]"]
+    for n in range(2 * each):
+        findings = ("No Finding", "Pneumonia", "Mass|Pneumothorax", "Edema|Pneumonia")[n % 4]
+        lines.append(f"{n:08}_000.png,{findings},0,{n},{'PA' if n % 3 else 'AP'},2500,2048")
+        # A few of the real files have four channels.
+        xray(n, n % 2, size).convert("L" if n % 5 else "RGBA").save(folder / "images" / f"{n:08}_000.png")
+    return _table(folder / "Data_Entry_2017_v2020.csv", lines)
+
+
+def chexpert(folder=None, each=14, size=(78, 64)):
+    """The lines that must be skipped have no image."""
+    folder = folder or SOURCES["chexpert"].folder
+    lines = ["Path,Sex,Age,Frontal/Lateral,AP/PA,No Finding,Edema,Pneumonia"]
+    usable = "Frontal,AP,1.0,,", "Frontal,AP,,,1.0", "Frontal,PA,,1.0,0.0", "Frontal,PA,,-1.0,1.0"
+    skipped = "Lateral,,,,1.0", "Frontal,LL,1.0,,", "Frontal,AP,,,-1.0", "Frontal,AP,,1.0,"
+    for n in range(2 * each):
+        study = f"train/patient{n:05}/study1"
+        lines.append(f"CheXpert-v1.0-small/{study}/view1_frontal.jpg,Female,60,{usable[n % 4]}")
+        lines.append(f"CheXpert-v1.0-small/{study}/view2_other.jpg,Female,60,{skipped[n % 4]}")
+        (folder / study).mkdir(parents=True)
+        xray(n, n % 2, size).save(folder / study / "view1_frontal.jpg", quality=95)
+    return _table(folder / "train.csv", lines)
+
+
+def rsna(folder=None, each=14, size=(64, 64)):
+    folder = folder or SOURCES["rsna"].folder
+    (folder / "stage_2_train_images").mkdir(parents=True)
+    lines = ["patientId,x,y,width,height,Target"]
+    for n in range(2 * each):
+        patient = f"{n:08x}-14fd-4e49-80ba-000000000000"
+        lines += [f"{patient},{x}.0,9.0,5.0,5.0,1" for x in (2, 30)] if n % 2 else [f"{patient},,,,,0"]
+        dicom(folder / "stage_2_train_images" / f"{patient}.dcm", xray(n, n % 2, size))
+    return _table(folder / "stage_2_train_labels.csv", lines)
+
+
+def chest_xrays(each=14):
+    """All three collections, with `each` images a class: enough for the option `rows=8 * (each // 7)`."""
+    return [write(each=each) for write in (rsna, chexpert, nih)]
 
 
 def weights(name="resnet18.a1_in1k", seed=0):

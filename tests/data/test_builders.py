@@ -6,7 +6,7 @@ import pytest
 
 from dgrepro.data import DATASETS, build, dataset
 from dgrepro.data.correlated import correlate
-from dgrepro.data.sources import SOURCES
+from dgrepro.data.sources import GROUPS, SOURCES
 from dgrepro.errors import UsageError
 from tests.data import layouts
 
@@ -150,5 +150,7 @@ def test_real_pacs_has_the_published_counts():
 
 @pytest.mark.parametrize("name", [name for name, card in DATASETS.items() if card.source])
 def test_missing_data_names_the_command(root, name):
-    with pytest.raises(UsageError, match=f"dgrepro data get {DATASETS[name].source}"):
-        build(dataset(name), 0)
+    source = DATASETS[name].source
+    commands = ".*".join(f"dgrepro data get {part}" for part in GROUPS.get(source, [source]))
+    with pytest.raises(UsageError, match=f"(?s){commands}"):
+        build(dataset(name, **({"rows": 10} if name.startswith("turned") else {})), 0)

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import shutil
 import subprocess
@@ -174,7 +175,7 @@ def test_a_corrupt_archive_without_a_checksum_is_fetched_again(server):
     check_source("terra-incognita")
 
 
-@pytest.mark.parametrize("name", ["pacs", "vlcs", "office-home", "celeba"])
+@pytest.mark.parametrize("name", ["pacs", "vlcs", "office-home", "celeba", "chars74k", "nih"])
 def test_without_a_plain_link_it_says_where_to_look(server, name):
     with pytest.raises(UsageError, match=rf"https://.*dgrepro data get {name} --from PATH"):
         get(name)
@@ -205,6 +206,57 @@ def test_a_single_file_gets_its_official_name_and_a_warning_if_it_differs(tmp_pa
     layouts.dsprites(tmp_path / "sprites.npz", layouts.sprite_factors([0], [0]))
     get("dsprites", tmp_path / "sprites.npz")
     check_source("dsprites")
+
+
+def test_fashion_mnist_under_other_gzip_headers_is_taken_with_a_warning(tmp_path, capsys):
+    (tmp_path / "debian").mkdir()
+    for name in SOURCES["fashion-mnist"].holds:
+        (tmp_path / "debian" / name).write_bytes(gzip.compress(name.encode()))
+    get("fashion-mnist", tmp_path / "debian")
+    assert contents(SOURCES["fashion-mnist"].folder) == contents(tmp_path / "debian")
+    assert "or another copy" in capsys.readouterr().err
+
+
+def test_the_three_archives_of_chars74k_make_one_folder(tmp_path):
+    tree = layouts.chars74k(tmp_path / "English", classes=1, each=1, fonts=1)
+    (tmp_path / "downloads").mkdir()
+    for part in ("Hnd", "Fnt", "Img"):
+        if part == "Img":  # the drawn characters' folder of that name must not pass for it
+            with pytest.raises(UsageError, match="lacks Img/GoodImg/Bmp"):
+                get("chars74k", tmp_path / "downloads")
+        with tarfile.open(tmp_path / "downloads" / f"English{part}.tgz", "w:gz") as archive:
+            archive.add(tree / part, f"English/{part}")
+    get("chars74k", tmp_path / "downloads")
+    assert contents(SOURCES["chars74k"].folder) == contents(tree)
+
+
+@pytest.mark.parametrize("inside", [".", "images"])
+def test_nih_needs_all_twelve_archives(tmp_path, inside):
+    tree, given = layouts.nih(tmp_path / "tree", each=6), tmp_path / "CXR8"
+    (given / inside).mkdir(parents=True)
+    shutil.copy(tree / "Data_Entry_2017_v2020.csv", given)
+    for number, image in enumerate(sorted((tree / "images").iterdir()), 1):
+        if number == 12:
+            with pytest.raises(UsageError, match=r"lacks images_012\.tar\.gz\."):
+                get("nih", given)
+        with tarfile.open(given / inside / f"images_{number:03}.tar.gz", "w:gz") as archive:
+            archive.add(image, f"images/{image.name}")
+    get("nih", given)
+    assert contents(SOURCES["nih"].folder) == contents(tree)
+
+
+def test_chest_xrays_names_the_downloads_that_are_still_missing(tmp_path):
+    rsna = layouts.rsna(tmp_path / "rsna", each=1)
+    chexpert = layouts.chexpert(tmp_path / "chexpert" / "CheXpert-v1.0-small", each=1)
+    with pytest.raises(UsageError, match="one at a time"):
+        get("chest-xrays", rsna)
+    for name, tree in (("rsna", rsna), ("chexpert", chexpert)):
+        get(name, tmp_path / shutil.make_archive(tmp_path / name, "zip", tmp_path / name))
+        assert contents(SOURCES[name].folder) == contents(tree)
+    with pytest.raises(UsageError, match=r"^NIH is not in .* get nih --from PATH$"):
+        get("chest-xrays")
+    layouts.nih(each=1)
+    get("chest-xrays")
 
 
 def test_a_wrong_or_cut_archive_is_refused_and_kept(tmp_path):
@@ -254,5 +306,6 @@ def test_a_run_needs_its_data_and_its_weights(scale, needed):
 
 
 def test_planning_loads_neither_torch_nor_the_downloader():
-    code = "import sys, dgrepro.data, dgrepro.runs.run; print({'torch', 'pooch', 'h5py'} & set(sys.modules))"
+    heavy = {"torch", "pooch", "h5py", "pydicom"}
+    code = f"import sys, dgrepro.data, dgrepro.runs.run; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
