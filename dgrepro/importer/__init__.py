@@ -1,0 +1,1 @@
+"""A DomainBed sweep's tables: ``folder`` reads the runs, ``cells`` selects, and ``tables`` prints."""
