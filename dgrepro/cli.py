@@ -33,6 +33,8 @@ HeldOut = Annotated[list[str] | None, Option(help="Held-out domains, separated b
 Seeds = Annotated[int | None, Option(help="How many seeds.")]
 Draws = Annotated[int | None, Option(help="How many hyperparameter draws a seed.")]
 Selection = Annotated[str | None, Option(help="A selection rule; by default each method's published one.")]
+TextOrCsv = Annotated[str, Option(help="text or csv.")]
+TEXT_OR_CSV = ("text", "csv")
 
 
 def _version(wanted: bool) -> None:
@@ -128,6 +130,30 @@ def report_command(
     from dgrepro.report.book import build_report
 
     print(build_report(scale=scale, train=train, only=only or [], out=out))
+
+
+@app.command("init")
+def init_command(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Copy the notebooks and the book to DIR, for editing."""
+    from dgrepro.report.sources import init
+
+    print(init(folder))
+
+
+@app.command("import")
+def import_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The sweep's folder, with a folder for each run.")],
+    format: TextOrCsv = "text",
+) -> None:
+    """Print a DomainBed sweep's tables, under all three rules."""
+    from dgrepro.importer.cells import cells_of, counted
+    from dgrepro.importer.folder import read_sweep
+    from dgrepro.importer.tables import as_csv, as_text
+
+    check_name(format, TEXT_OR_CSV, "format")
+    sweep = read_sweep(folder)
+    print((as_csv if format == "csv" else as_text)(cells_of(sweep)), flush=True)
+    print(*sweep.remarks, f"Counted {counted(len(sweep.runs), 'run')}.", sep="\n", file=sys.stderr)
 
 
 @app.command("verify")

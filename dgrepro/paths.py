@@ -1,9 +1,13 @@
-"""Where records, caches and data sets live."""
+"""Where records, caches, data sets and the book's sources live."""
 
 import os
 from pathlib import Path
 
-SHIPPED = Path(__file__).parent / "records"
+LIBRARY = Path(__file__).parent
+SHIPPED = LIBRARY / "records"
+# The notebooks, the book and its configuration. pyproject.toml maps them into a wheel.
+PACKAGED = LIBRARY / "_book"
+BOOK_SOURCES = PACKAGED if PACKAGED.is_dir() else LIBRARY.parent
 
 
 def home() -> Path:

@@ -19,36 +19,39 @@ from nbclient.exceptions import DeadKernelError
 
 from dgrepro.errors import UsageError, check_name
 from dgrepro.experiments import SCALES
-from dgrepro.paths import home
+from dgrepro.paths import LIBRARY, PACKAGED, home
+from dgrepro.report.sources import RUNS, copy_file, find_sources, source_files
 from dgrepro.runs.store import RECORDS
 
-LIBRARY = Path(__file__).parents[1]
-SOURCES = LIBRARY.parent
+CHECKOUT = LIBRARY.parent  # if the package is run from one
 LIVE = "live"  # trains in every build
-RUNS = Path("book", "runs")
 WRITTEN = ".dgrepro-files"  # lists a site's files, so that the next build deletes those and no others
 
 
 def build_report(scale: str | None, train: bool, only: list[str], out: Path | None) -> Path:
-    """Build the book in ``html`` under ``out`` or the checkout's ``_build``, and return its front page.
+    """Build the book in ``html`` under ``out``, and return its front page.
 
+    By default ``out`` is ``_build``: beside the sources or, for a wheel's, in the working directory.
     With ``only``, just those notebooks may train. Another is executed only if what it reads has changed.
     """
-    notebooks = {path.stem: path for path in sorted((SOURCES / "notebooks").glob("*.ipynb"))}
-    if not notebooks:
-        raise UsageError('The book is built from a checkout. In one, run: pip install -e "."')
+    sources = find_sources()
+    notebooks = {path.stem: path for path in sorted((sources / "notebooks").glob("[!.]*.ipynb"))}
     if scale is not None:
         check_name(scale, SCALES, "scale")
     named = {check_name(Path(name).stem, notebooks, "notebook") for name in only} or set(notebooks)
-    site = (SOURCES / "_build" if out is None else out.expanduser().absolute()) / "html"
+    # Git ignores these folders of a checkout. Anywhere else they may hold the user's files.
+    in_checkout = out is None and sources == CHECKOUT
+    usual = (Path.cwd() if sources == PACKAGED else sources) / "_build"
+    site = (usual if out is None else out.expanduser().absolute()) / "html"
     earlier = {path.stem: path.read_text("utf-8") for path in (site / "_sources" / RUNS).glob("*.ipynb")}
-    if out is None:
-        for last in (site, SOURCES / RUNS):
+    if in_checkout:
+        for last in (site, sources / RUNS):
             shutil.rmtree(last, ignore_errors=True)
     with _writing(site):
         _clear(site)
     with TemporaryDirectory() as folder:
-        stage = _stage(Path(folder))
+        stage = _stage(sources, Path(folder))
+        _say(f"Using the notebooks and pages in {sources}")
         # Those that may train go first, so that the others see their records.
         for name in sorted(notebooks, key=lambda name: name not in named):
             parameters = {"scale": scale, "train": name == LIVE or (train and name in named)}
@@ -61,21 +64,27 @@ def build_report(scale: str | None, train: bool, only: list[str], out: Path | No
             executed.metadata["dgrepro"] = {"inputs": stamp}
             nbformat.write(executed, copy)
         _say("Building the book")
-        _sphinx(stage)
+        _sphinx(stage, sources)
         with _writing(site):
             _publish(stage / "_build" / "html", site)
-            if out is None:
-                shutil.copytree(stage / RUNS, SOURCES / RUNS)
+            if in_checkout:
+                shutil.copytree(stage / RUNS, sources / RUNS)
     return site / "index.html"
 
 
 def execute(path: Path, parameters: dict[str, Any]) -> Any:
     """Run a notebook. Its progress and warnings go to standard error, and stay out of the result."""
     try:
+        notebook = nbformat.read(path, 4)
+    except (OSError, ValueError, nbformat.ValidationError) as error:
+        raise UsageError(f"Cannot read the notebook {path}: {error}. Mend it, or move it away.") from error
+    try:
         executed = papermill.execute_notebook(
-            nbformat.read(path, 4),  # given a path, papermill would write it into the result
+            notebook,  # given a path, papermill would write it into the result
             None,
             parameters,
+            kernel_name="python3",  # an editor saves the name of whichever kernel it ran
+            language="python",
             progress_bar=False,
             stderr_file=sys.stderr,
             kernel_manager_class=_ThisInterpreter,
@@ -99,12 +108,14 @@ class _ThisInterpreter(AsyncKernelManager):
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
 
-def _stage(folder: Path) -> Path:
+def _stage(sources: Path, folder: Path) -> Path:
     """A copy of the book's sources. Building in place would let Sphinx keep numbers from the last build."""
-    shutil.copytree(SOURCES / "book", folder / "book", ignore=shutil.ignore_patterns(RUNS.name, ".*"))
-    (folder / RUNS).mkdir()
-    for name in ("_config.yml", "_toc.yml"):
-        shutil.copy(SOURCES / name, folder)
+    (folder / RUNS).mkdir(parents=True)
+    for name in source_files(sources):
+        if not (sources / name).exists():
+            raise UsageError(f"{sources} lacks {name}. To restore it, run there: dgrepro init .")
+        if not name.is_relative_to("notebooks"):
+            copy_file(sources / name, folder / name)
     return folder
 
 
@@ -117,13 +128,13 @@ def _stamp(notebook: Path, scale: str | None) -> str:
     return digest.hexdigest()
 
 
-def _sphinx(stage: Path) -> None:
+def _sphinx(stage: Path, sources: Path) -> None:
     program = "from jupyter_book.cli.main import main; main()"
     command = [sys.executable, "-c", program, "build", ".", "--warningiserror", "--keep-going", "--quiet"]
     done = subprocess.run(command, cwd=stage, capture_output=True, text=True, errors="replace")
     if done.returncode:
         warnings = done.stderr.partition("Traceback (most recent")[0].strip() or done.stderr
-        raise UsageError(f"The book did not build.\n{warnings.replace(str(stage), str(SOURCES))}")
+        raise UsageError(f"The book did not build.\n{warnings.replace(str(stage), str(sources))}")
 
 
 def _clear(site: Path) -> None:

@@ -1,4 +1,4 @@
-"""The build: the real book once, and a one-chapter book for all that can go wrong."""
+"""The build: the real book once, from a wheel, and a one-chapter book for all that can go wrong."""
 
 import json
 import re
@@ -14,6 +14,8 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from dgrepro import UsageError
 from dgrepro.report import book
 from dgrepro.report.book import build_report
+from dgrepro.report.sources import MARKER, source_files
+from tests.wheel import Installation
 
 ROOT = Path(__file__).parents[2]
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
@@ -31,15 +33,22 @@ def write_notebook(sources, name, code):
 
 @pytest.fixture
 def sources(tmp_path, monkeypatch):
-    """A book whose one chapter glues a number into the front page."""
-    folder = tmp_path / "sources {0}"
+    """A checkout of the one-chapter book."""
+    folder = one_chapter(tmp_path / "sources {0}")
+    monkeypatch.setattr("dgrepro.report.sources.BOOK_SOURCES", folder)
+    monkeypatch.setattr(book, "CHECKOUT", folder)
+    return folder
+
+
+def one_chapter(folder):
+    """Makes ``folder`` a book whose one chapter glues a number into the front page."""
     for name in ("notebooks", "book"):
+        shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir(parents=True)
     (folder / "_config.yml").write_text('execute: {execute_notebooks: "off"}')
     (folder / "_toc.yml").write_text("format: jb-book\nroot: book/index\nchapters: [{file: book/runs/one}]")
     (folder / "book" / "index.md").write_text("# Front\n\n{glue:text}`runs/one.ipynb::answer:.1f`")
     write_notebook(folder, "one", "from myst_nb import glue\nglue('answer', 71.25)")
-    monkeypatch.setattr(book, "SOURCES", folder)
     return folder
 
 
@@ -47,14 +56,16 @@ def sources(tmp_path, monkeypatch):
 def no_sphinx(monkeypatch):
     """Sphinx takes seconds. This leaves what it would: a page, and its copies of the sources."""
 
-    def copy(stage):
+    def copy(stage, sources):
         shutil.copytree(stage / "book", stage / "_build" / "html" / "_sources" / "book")
         (stage / "_build" / "html" / "index.html").write_text("front")
 
     monkeypatch.setattr(book, "_sphinx", copy)
 
 
-def test_the_real_book_is_whole_and_self_contained(tmp_path, home, monkeypatch):
+def test_the_real_book_from_a_wheel_is_whole_and_self_contained(tmp_path, home, monkeypatch):
+    installed = Installation(tmp_path / "installed")
+    before = installed.files()
     # A kernel of the user's, which belongs to no Python at all.
     kernel = tmp_path / "jupyter" / "kernels" / "python3"
     kernel.mkdir(parents=True)
@@ -63,8 +74,10 @@ def test_the_real_book_is_whole_and_self_contained(tmp_path, home, monkeypatch):
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     monkeypatch.setenv("HOME", str(tmp_path / "empty"))
 
-    site = build(tmp_path / "out").parent
+    page = installed.dgrepro("report", "--scale", "smoke", "--out", "out", cwd=tmp_path)
 
+    site = tmp_path / "out" / "html"
+    assert (Path(page), installed.files()) == (site / "index.html", before)
     assert not (home / "records.jsonl").exists()
     runs = site / "book" / "runs"
     assert {page.stem for page in runs.glob("*.html")} == {
@@ -82,6 +95,59 @@ def test_the_real_book_is_whole_and_self_contained(tmp_path, home, monkeypatch):
     places = [str(place).encode() for place in (ROOT, tmp_path, home, sys.prefix)]
     for path in site.rglob("*"):
         assert not (path.is_file() and any(place in path.read_bytes() for place in places)), path
+
+
+def test_a_wheel_carries_the_sources_and_gives_a_copy_that_builds(tmp_path):
+    installed, copy = Installation(tmp_path / "installed"), tmp_path / "my copy"
+    before = installed.files()
+    data = [path for path in (ROOT / "dgrepro").rglob("*") if path.suffix in (".csv", ".jsonl", ".npz")]
+    assert {path.relative_to(ROOT) for path in data} <= before.keys()
+    assert not [name for name in before if name.is_relative_to("dgrepro/_book/book/runs")]
+
+    installed.dgrepro("init", copy, cwd=tmp_path)
+    assert source_files(copy) == source_files(ROOT)
+    assert all((copy / name).read_bytes() == (ROOT / name).read_bytes() for name in source_files(ROOT))
+
+    page = installed.dgrepro("report", cwd=one_chapter(copy) / "notebooks")
+    assert Path(page) == copy / "_build" / "html" / "index.html"
+    assert "71.2" in (copy / "_build" / "html" / "book" / "index.html").read_text("utf-8")
+    assert installed.files() == before
+
+
+@pytest.mark.usefixtures("no_sphinx")
+def test_a_copy_keeps_the_files_of_the_user_and_names_what_is_broken(tmp_path, monkeypatch):
+    monkeypatch.chdir(copy := one_chapter(tmp_path))
+    (copy / MARKER).touch()
+    mine = [copy / "_build" / "html" / "index.html", copy / "book" / "runs" / "mine.ipynb"]
+    for path in mine:
+        path.parent.mkdir(parents=True)
+        path.write_text("mine")
+    with pytest.raises(UsageError, match="Choose another --out"):
+        build(None)
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+    (copy / "notebooks" / "one.ipynb").write_text("<<<<<<< HEAD")
+    with pytest.raises(UsageError, match=r"Cannot read the notebook .*one\.ipynb"):
+        build(copy / "out")
+    (copy / "_toc.yml").unlink()
+    with pytest.raises(UsageError, match=r"lacks _toc\.yml.*dgrepro init"):
+        build(copy / "out")
+
+
+@pytest.mark.usefixtures("no_sphinx")
+def test_a_wheels_book_lands_in_the_working_directory_whatever_kernel_it_names(
+    sources, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(book, "CHECKOUT", tmp_path / "site-packages")
+    monkeypatch.setattr(book, "PACKAGED", sources)
+    monkeypatch.chdir(tmp_path)
+    kernel = {"kernelspec": {"name": "conda-env-mine", "display_name": "Mine"}}
+    nbformat.write(
+        new_notebook(cells=[new_code_cell("1")], metadata=kernel), sources / "notebooks" / "one.ipynb"
+    )
+    before = set(sources.rglob("*"))
+    assert build(None) == tmp_path / "_build" / "html" / "index.html"
+    assert set(sources.rglob("*")) == before
 
 
 def test_a_failed_notebook_gives_its_cause_and_leaves_no_number(sources):
