@@ -14,6 +14,8 @@ SOURCES = {
 CAVEATS = {
     "ICML paper": "The ICML paper's figures come from a second-hand extract, not checked against its PDF."
 }
+# Tables that have the same rows and columns, and differ in the network.
+NETWORKS = {("MatchDG report", "4"): "ResNet-18", ("MatchDG report", "5"): "ResNet-50"}
 # The printed names of the methods that the MatchDG papers only quote, and that have no card.
 LABELS = {
     "masf": "MASF",
@@ -66,6 +68,15 @@ class Figure:
     mean_text: str = ""
     spread_text: str = ""
 
+    @property
+    def step(self) -> float:
+        """The unit to which the mean was rounded."""
+        return _step(self.mean_text)
+
+    @property
+    def spread_step(self) -> float:
+        return _step(self.spread_text)
+
 
 def printed(paper: str, table: str, dataset: str, method: str, setting: str) -> tuple[Figure, ...]:
     """What each of the paper's sources gives for a cell."""
@@ -92,3 +103,8 @@ def _index(paper: str) -> dict[tuple[str, ...], tuple[Figure, ...]]:
         key = figure.table, figure.dataset, figure.method, figure.setting
         index[key] = (*index.get(key, ()), figure)
     return index
+
+
+def _step(text: str) -> float:
+    """The papers pad 81.4 to 81.40 and cut 80.0 to 80, so final zeros say nothing either way."""
+    return 10.0 ** -max(1, len(text.partition(".")[2].rstrip("0")))
