@@ -20,9 +20,9 @@ class Installation:
         self.bin = folder / "bin"
         self.packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
         venv.create(folder, symlinks=True)
-        built = succeed(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+        succeed(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
         pip = sys.executable, "-m", "pip", "--python", self.bin / "python"
-        succeed(*pip, "install", "--no-deps", "--no-index", "--no-compile", built)
+        succeed(*pip, "install", "--no-deps", "--no-index", "--no-compile", *folder.glob("*.whl"))
         # The .pth files of a folder that is named in one are not read, so the checkout stays out of reach.
         (self.packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 

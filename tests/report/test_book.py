@@ -100,7 +100,7 @@ def test_the_real_book_from_a_wheel_is_whole_and_self_contained(tmp_path, home, 
 def test_a_wheel_carries_the_sources_and_gives_a_copy_that_builds(tmp_path):
     installed, copy = Installation(tmp_path / "installed"), tmp_path / "my copy"
     before = installed.files()
-    data = [path for path in (ROOT / "dgrepro").rglob("*") if path.suffix in (".csv", ".jsonl", ".npz")]
+    data = [path for path in (ROOT / "dgrepro").rglob("*") if path.suffix not in ("", ".py", ".pyc")]
     assert {path.relative_to(ROOT) for path in data} <= before.keys()
     assert not [name for name in before if name.is_relative_to("dgrepro/_book/book/runs")]
 
