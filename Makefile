@@ -17,7 +17,8 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	@# With one thread each, the workers do not fight over the cores.
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 bench: setup
 	@$(BIN)/python -m tests.benchmarks.bench
