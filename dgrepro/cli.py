@@ -117,6 +117,22 @@ def table_command(
     print(chosen_hparams(tables) if hparams else render(tables, format))
 
 
+@app.command("audit")
+def audit_command(format: TextOrCsv = "text") -> None:
+    """Check the papers' printed numbers against each other."""
+    from dgrepro.report import audit
+
+    print(audit.render(format))
+
+
+@app.command("claims")
+def claims_command(format: TextOrCsv = "text") -> None:
+    """Test the papers' claims on the records."""
+    from dgrepro.report import claims
+
+    print(claims.render(format))
+
+
 @app.command("report")
 def report_command(
     scale: Scale = None,

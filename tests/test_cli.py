@@ -20,7 +20,7 @@ def test_the_whole_report_as_csv_needs_no_data(no_data):
     rows = list(csv.DictReader(result.stdout.splitlines()))
     assert (list(rows[0]), result.stderr) == (COLUMNS.split(), "")
     assert {row["scale"] for row in rows} == {"laptop", "paper"}
-    assert all((row["verdict"] == "not run") == (row["mean"] == "") for row in rows)
+    assert all((row["verdict"] in ("not run", "quoted")) == (row["mean"] == "") for row in rows)
     assert all(row["note"] for row in rows if row["verdict"] == "not run")
     headline = {
         "table": "3",
@@ -33,6 +33,17 @@ def test_the_whole_report_as_csv_needs_no_data(no_data):
     assert sum(headline.items() <= row.items() for row in rows) == 1
 
 
+@pytest.mark.parametrize(("command", "column"), [("audit", "finding"), ("claims", "words")])
+def test_audit_and_claims_print_text_or_csv_without_data(command, column, no_data):
+    text, table = dgrepro(command), dgrepro(command, "--format", "csv")
+    assert (text.returncode, text.stderr, table.returncode, table.stderr) == (0, "", 0, "")
+    said = {row[column] for row in csv.DictReader(table.stdout.splitlines())}
+    assert said
+    assert text.stdout != table.stdout
+    prose = " ".join(text.stdout.split())
+    assert [words for words in said if words not in prose] == []
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -41,6 +52,9 @@ def test_the_whole_report_as_csv_needs_no_data(no_data):
         ("run matchdg/slab --methods drm", "Unknown method 'drm'"),
         ("run matchdg/slab --draws 2", "fixed hyperparameters"),
         ("table --format html", "Choose from: text, csv, markdown, latex"),
+        ("claims --format latex", "Choose from: text, csv"),
+        ("import . --format latex", "Choose from: text, csv"),
+        ("import absent", "Cannot read absent"),
         ("verify --sample 0", "whole number"),
         ("data get minst", "Did you mean 'mnist'"),
     ],
