@@ -47,6 +47,13 @@ def held_out_accuracy(record: Record, split: str = "test") -> Series:
     return _mean([record.scores[f"{split}/accuracy/{name}"] for name in record.spec.held_out])
 
 
+def running_accuracy(choice: Choice) -> float | None:
+    """Test accuracy with batch norm's running statistics, where the protocol uses the batch's."""
+    if f"running-test/accuracy/{choice.record.spec.held_out[0]}" not in choice.record.scores:
+        return None
+    return held_out_accuracy(choice.record, "running-test")[choice.checkpoint]
+
+
 def choose_checkpoint(record: Record, rule: str, pairs: Sequence[Record] = ()) -> Choice:
     """Apply a rule within one run.
 

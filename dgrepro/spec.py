@@ -123,9 +123,13 @@ def domainbed(steps: int, checkpoint_every: int) -> Part:
     return Part("domainbed", {"steps": steps, "checkpoint_every": checkpoint_every}, LOOP_REVISION)
 
 
-def robustdg(epochs: int) -> Part:
-    """The protocol of MatchDG's code: SGD with Nesterov momentum, a checkpoint after every epoch."""
-    return Part("robustdg", {"epochs": epochs}, LOOP_REVISION)
+def robustdg(epochs: int, checkpoint_every: int = 1, halve_after: tuple[int, ...] = ()) -> Part:
+    """The protocol of MatchDG's code: SGD with Nesterov momentum, and a checkpoint every so many epochs.
+
+    The learning rate is halved after each of the epochs ``halve_after``, counted from 0.
+    """
+    optional = {"checkpoint_every": checkpoint_every * (checkpoint_every > 1), "halve_after": halve_after}
+    return Part("robustdg", {"epochs": epochs, **{n: v for n, v in optional.items() if v}}, LOOP_REVISION)
 
 
 def checkpoint_steps(protocol: Part) -> list[int]:
@@ -134,5 +138,13 @@ def checkpoint_steps(protocol: Part) -> list[int]:
     return sorted({*range(1, steps + 1, protocol.options["checkpoint_every"]), steps})
 
 
+def segments(protocol: Part) -> list[range]:
+    """The epochs before each checkpoint. DomainBed has none, so each stretch of its steps counts as one."""
+    if protocol.name == "domainbed":
+        return [range(at, at + 1) for at in range(len(checkpoint_steps(protocol)))]
+    epochs, every = protocol.options["epochs"], protocol.options.get("checkpoint_every", 1)
+    return [range(first, min(first + every, epochs)) for first in range(0, epochs, every)]
+
+
 def checkpoint_count(protocol: Part) -> int:
-    return protocol.options["epochs"] if protocol.name == "robustdg" else len(checkpoint_steps(protocol))
+    return len(segments(protocol))

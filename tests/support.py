@@ -3,24 +3,51 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
+
+import torch
 
 from dgrepro import Study, plan
 from dgrepro.experiments.methods import METHODS
 from dgrepro.record import Record
 from dgrepro.task import Outcome, Task
+from dgrepro.training import trunk
+from dgrepro.training.examples import sources_of
+from dgrepro.training.loop import Trainer
 from dgrepro.training.run import execute
 
+CPU = torch.device("cpu")
 SMOKE = {"domainbed": ("drm/colored-mnist", "-90%"), "robustdg": ("matchdg/slab", "target")}
-EVERY_METHOD = [(protocol, name) for protocol, cards in METHODS.items() for name in cards]
+# These need images, so the slabs will not do.
+_ON_IMAGES = dict.fromkeys(("csd", "matchdg", "mdghybrid"), ("matchdg/rotated-mnist", "30/45/60"))
+_ON_IMAGES |= dict.fromkeys(("phase-1", "phase-1-perfect"), ("matchdg/matches-mnist", None))
+EVERY_METHOD = [
+    (protocol, c.name) for protocol, cards in METHODS.items() for c in cards.values() if not c.rule
+]
 
 
 def smoke_task(protocol, method):
     """A method's smoke run, with the partners of its first stage if it has one."""
-    experiment, held_out = SMOKE[protocol]
+    experiment, held_out = (protocol == "robustdg" and _ON_IMAGES.get(method)) or SMOKE[protocol]
     *first, spec = plan(Study(experiment, scale="smoke", methods=method, held_out=held_out, seeds=1))
     if not first:
         return Task(spec, device="cpu")
     return Task(spec, first[0].id, execute(Task(first[0], device="cpu")).partners, device="cpu")
+
+
+def with_hparams(task, **hparams):
+    method = replace(task.spec.method, options={**task.spec.method.options, **hparams})
+    return replace(task, spec=replace(task.spec, method=method))
+
+
+def data_of(task):
+    return trunk.load(task.spec.dataset, task.spec.model, task.spec.seed, CPU)
+
+
+def trainer(task, data=None):
+    return Trainer(
+        task.spec, sources_of(data or data_of(task), task.spec.held_out, CPU), task.partners, "float32"
+    )
 
 
 def results(record):

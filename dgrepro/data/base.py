@@ -64,6 +64,7 @@ class Dataset:
         augmented: Whether the training domains' images are augmented, as DomainBed's photographs are.
         frozen: How each image's one augmented copy is made, if it has one.
         copies: Those copies, row for row. Training makes them; a builder leaves this out.
+        without_weights: Once ``fingerprint`` covers pretrained weights too, what it was before.
     """
 
     x: Indexed
@@ -76,6 +77,7 @@ class Dataset:
     augmented: bool = False
     frozen: Frozen | None = None
     copies: Indexed | None = None
+    without_weights: str | None = None
 
 
 @dataclass(frozen=True)

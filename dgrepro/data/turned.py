@@ -47,7 +47,7 @@ class Turned:
 def turned(
     source: str,
     seed: int,
-    rows: int,
+    rows: int = 2000,
     size: int = 224,
     turned_at: int = 224,
     angles: Sequence[str] = ANGLES,

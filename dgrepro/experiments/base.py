@@ -1,14 +1,16 @@
 """An experiment: which runs make a table, at each scale."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dgrepro.errors import check_name
 from dgrepro.experiments.search import PUBLISHED_STEPS, MethodCard, Space, draw_hparams
-from dgrepro.spec import Part
+from dgrepro.spec import Options, Part
 
 SCALES = ("smoke", "laptop", "paper")
+
+Probes = Callable[[str, tuple[str, ...]], tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,20 @@ class Setting:
         name: As the paper gives it.
         held_out: The domains that its runs hold out.
         probe: Where to read it, under its name, if it is not the accuracy on those domains.
+        metric: What it shows. All but ``mean rank`` are in percent.
+        options: Options of the data set that differ from column to column.
     """
 
     name: str
     held_out: tuple[str, ...]
     probe: str | None = None
+    metric: str = "accuracy"
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def split(self) -> tuple[tuple[str, ...], Options]:
+        """Columns with the same split read the same runs."""
+        return self.held_out, Options(self.options)
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,11 @@ class Setup:
         draws_by_method: Where a method's search has another size.
         space_by_method: Where a method searches some of the shared hyperparameters over other ranges.
         hparams: Values that replace a method's own, by method.
+        hparams_by_setting: More such values, for single columns.
+        model_by_method: Where a first stage has another network.
+        protocol_by_method: Where it has another schedule.
         probes: The probes of a run, from its method and held-out domains.
+        probes_by_setting: Where a column has others.
         unavailable: Why a method cannot run at this scale, by method.
         note: Shown beside every result at this scale.
     """
@@ -54,7 +69,11 @@ class Setup:
     draws_by_method: Mapping[str, int] = field(default_factory=dict)
     space_by_method: Mapping[str, Space] = field(default_factory=dict)
     hparams: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    probes: Callable[[str, tuple[str, ...]], tuple[str, ...]] = lambda method, held_out: ()
+    hparams_by_setting: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
+    model_by_method: Mapping[str, Part] = field(default_factory=dict)
+    protocol_by_method: Mapping[str, Part] = field(default_factory=dict)
+    probes: Probes = lambda method, held_out: ()
+    probes_by_setting: Mapping[str, Probes] = field(default_factory=dict)
     unavailable: Mapping[str, str] = field(default_factory=dict)
     note: str = ""
 
@@ -64,6 +83,22 @@ class Setup:
 
     def draws_of(self, method: str) -> int:
         return self.draws_by_method.get(method.partition("+")[0], self.draws)
+
+    def at(self, setting: Setting) -> "Setup":
+        """The setup of one column."""
+        own = self.hparams_by_setting.get(setting.name, {})
+        hparams = {
+            name: {**self.hparams.get(name, {}), **own.get(name, {})} for name in (*self.hparams, *own)
+        }
+        dataset = replace(self.dataset, options={**self.dataset.options, **setting.options})
+        probes = self.probes_by_setting.get(setting.name, self.probes)
+        return replace(self, dataset=dataset, hparams=hparams, probes=probes)
+
+    def training(self, method: str) -> tuple[Part, Part]:
+        """A method's schedule and network."""
+        return self.protocol_by_method.get(method, self.protocol), self.model_by_method.get(
+            method, self.model
+        )
 
     def method(self, card: MethodCard, draw: int, seed: int) -> Part:
         """The part of a spec that holds a method and one draw of its hyperparameters."""

@@ -128,6 +128,12 @@ def _domainnet() -> dict[str, Setup]:
     return scales
 
 
+def _vlcs() -> dict[str, Setup]:
+    """SWAD's authors narrow its tolerance on this data set alone."""
+    narrower = {name: {"tolerance_ratio": 0.2} for name in ("swad", "drm+swad")}
+    return {scale: replace(setup, hparams=narrower) for scale, setup in _large("vlcs").items()}
+
+
 def _unscaled_matching(scales: dict[str, Setup]) -> dict[str, Setup]:
     """On three data sets the authors' code matches features as they are, not at unit length."""
     raw = {"drm-extractor": {"unit_length": False}}
@@ -148,7 +154,7 @@ EXPERIMENTS = (
     _table(6, "celeba-hb", _large("celeba-hb")),
     _table(7, "celeba-ns", _unscaled_matching(_large("celeba-ns"))),
     _table(8, "rotated-mnist", _small("rotated-mnist")),
-    _table(9, "vlcs", _large("vlcs")),
+    _table(9, "vlcs", _vlcs()),
     _table(10, "pacs", _large("pacs")),
     _table(11, "office-home", _large("office-home")),
     _table(12, "terra-incognita", _large("terra-incognita")),

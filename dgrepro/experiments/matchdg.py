@@ -1,11 +1,63 @@
-"""The MatchDG report's tables."""
+"""The MatchDG report's tables, and the Chars74K experiment that it proposes."""
 
-from dgrepro.data import dataset
-from dgrepro.experiments.base import Experiment, Setting, Setup
-from dgrepro.experiments.robustdg_methods import COMMON
+from dataclasses import replace
+from typing import Any
+
+from dgrepro.data import DATASETS, dataset
+from dgrepro.experiments.base import Experiment, Setting, Setup, each_held_out
+from dgrepro.experiments.robustdg_methods import CARDS, COMMON
+from dgrepro.experiments.search import Hyper
 from dgrepro.spec import Part, robustdg
 
+Hparams = dict[str, dict[str, Any]]
+
 SLAB_MLP = Part("slab-mlp", {"width": 100})
+SMALL_CNN = Part("small-cnn", {"width": 16, "scaling": "mnist"})
+PHASES = "phase-1", "phase-1-perfect"
+PHASE_1 = robustdg(epochs=50, checkpoint_every=5)
+SHORT_PHASE_1 = robustdg(epochs=20, checkpoint_every=2)  # it still infers its matches nine times
+
+_WEIGHTED = [card.name for card in CARDS if "match_weight" in card.space({})]
+
+
+def scheduled(
+    data: Part,
+    model: Part,
+    protocol: Part,
+    phase_1: Part,
+    *,
+    match_weight: float,
+    batch: int = 16,
+    phase_1_batch: int = 64,
+    lr: float = 0.01,
+    weight_decay: float = 5e-4,
+    hparams: Hparams | None = None,
+) -> Setup:
+    """A table's settings. Phase 1 always has a learning rate of 0.01 and a weight decay of 5e-4."""
+    first = {"batch_size": phase_1_batch, "lr": 0.01, "weight_decay": 5e-4}
+    values: Hparams = {name: {"match_weight": match_weight} for name in _WEIGHTED} | dict.fromkeys(
+        PHASES, first
+    )
+    # IRM's penalty comes in after the same share of a shorter schedule.
+    values["irm"] = {"penalty_epoch": min(6, round(6 * protocol.options["epochs"] / 25))}
+    for name, own in (hparams or {}).items():
+        values[name] = values.get(name, {}) | own
+    space = {"lr": Hyper(lr), "batch_size": Hyper(batch), "weight_decay": Hyper(weight_decay)}
+    return Setup(
+        data, model, protocol, space, hparams=values, protocol_by_method=dict.fromkeys(PHASES, phase_1)
+    )
+
+
+def _smoke(name: str) -> Setup:
+    data = dataset(name, stand_in=True, matched=True, rows=24, size=12)
+    setup = scheduled(data, Part("small-cnn", {"width": 4}), robustdg(3), robustdg(4, 2), match_weight=0.1)
+    return replace(setup, seeds=2)
+
+
+def _candidates(k: int, **phase_1: str) -> Hparams:
+    """ERM keeps one partner in every table."""
+    return {"randmatch": {"candidates": k}, "phase-1": {"candidates": k, **phase_1}}
+
 
 SLAB = Experiment(
     "matchdg/slab",
@@ -24,4 +76,255 @@ SLAB = Experiment(
     },
 )
 
-EXPERIMENTS = (SLAB,)
+
+# Tables 2, 3, 7, 10 and 11 share their data, their network and many of their runs.
+
+
+def split(sources: str, targets: str = "0/90") -> Setting:
+    """A column that is named by its source angles."""
+    angles = sorted(f"{sources}/{targets}".split("/"), key=int)
+    return Setting(sources, tuple(targets.split("/")), options={"angles": tuple(angles)})
+
+
+FIVE_SOURCES = split("15/30/45/60/75")
+_TABLE_2 = FIVE_SOURCES, split("30/45/60"), split("30/45")
+_TABLE_7 = split("0/15/30/45/60", "75/90"), split("0/15/30/45", "60/75/90"), split("45/60/75/90", "0/15/30")
+_QUALITY = tuple(
+    replace(FIVE_SOURCES, name=metric, metric=metric, probe="match-quality")
+    for metric in ("overlap", "top-10 overlap", "mean rank")
+)
+_SIX = "erm", "csd", "irm", "randmatch", "matchdg", "perfmatch"
+_FRACTIONS = "randmatch", "perfmatch-25", "perfmatch-50", "perfmatch-75", "perfmatch"
+
+
+def _quality_probes(method: str, held_out: tuple[str, ...]) -> tuple[str, ...]:
+    return ("match-pictures", "match-quality") if method == "phase-1" else ("match-quality",)
+
+
+def turned(name: str) -> dict[str, Setup]:
+    resnet = Part("scratch-resnet18", {"scaling": "mnist"})
+    full = dataset(name, rows=DATASETS[name].rows[0], size=224, turned_at=224)
+    small = dataset(name, rows=2000, size=28, turned_at=112)
+    return {
+        "smoke": _smoke(name),
+        "laptop": scheduled(small, SMALL_CNN, robustdg(10), SHORT_PHASE_1, match_weight=0.1),
+        "paper": scheduled(full, resnet, robustdg(25), PHASE_1, match_weight=0.1),
+    }
+
+
+def _rotations(key: str, title: str) -> tuple[Experiment, ...]:
+    # The five-source runs measure their matches, so that Tables 3 and 11 need not train them again.
+    measured = dict.fromkeys((s.name for s in (FIVE_SOURCES, *_QUALITY)), _quality_probes)
+    scales = {k: replace(setup, probes_by_setting=measured) for k, setup in turned(f"turned-{key}").items()}
+    guessed = "The report gives no settings for this table, so we use those of its Table 2."
+    unseen = {scale: replace(setup, note=guessed) for scale, setup in scales.items()}
+
+    def table(name: str, what: str, *declared: Any) -> Experiment:
+        return Experiment(f"matchdg/{name}-{key}", f"{title}, {what}", "matchdg", *declared)
+
+    return (
+        table("rotated", "by source angles, tested at 0° and 90°", "2", _SIX, _TABLE_2, scales),
+        table("matches", "quality of phase 1's matches", "3", ("erm", *PHASES), _QUALITY, scales),
+        table("angles", "by source angles, tested at the rest", "7", _SIX, _TABLE_7, unseen),
+        table("fractions", "with a fraction of true matches", "10", _FRACTIONS, (FIVE_SOURCES,), scales),
+        table("logits", "quality of the classifiers' matches", "11", _SIX[3:], _QUALITY, scales),
+    )
+
+
+def _resnet_row() -> Experiment:
+    """One row of Table 2, to show what the small network and the short schedule change."""
+    scales = turned("turned-mnist")
+    scales["laptop"] = replace(scales["paper"], dataset=scales["laptop"].dataset)
+    methods = "erm", "randmatch", "matchdg", "perfmatch"
+    title = "Rotated MNIST with ResNet-18 and the published schedule"
+    return Experiment("matchdg/rotated-mnist-resnet", title, "matchdg", "2", methods, _TABLE_2[2:], scales)
+
+
+_SIX_ANGLES = DATASETS["sliced-mnist"].domains
+
+LENET = Experiment(
+    "matchdg/lenet",
+    "Rotated MNIST with LeNet",
+    "matchdg",
+    "8",
+    ("erm", "randmatch", "matchdg", "perfmatch"),
+    tuple(replace(setting, options={"angles": _SIX_ANGLES}) for setting in each_held_out(_SIX_ANGLES)),
+    {
+        "smoke": _smoke("turned-mnist"),
+        "paper": replace(
+            scheduled(
+                dataset("turned-mnist", rows=1000, size=32, turned_at=32, retest=True),
+                Part("lenet", {"scaling": "mnist"}),
+                robustdg(100, halve_after=(25, 50, 75)),
+                PHASE_1,
+                match_weight=1.0,
+                phase_1_batch=512,
+                hparams=_candidates(100, embedding="logits"),
+            ),
+            note="As published, the test images are the training digits themselves, at the unseen angle.",
+        ),
+    },
+    average=True,
+)
+
+
+def _sliced(rows: int, size: int, width: int, phase_1: Part, batches: tuple[int, int], k: int) -> Setup:
+    setup = scheduled(
+        dataset("sliced-mnist", rows=rows, size=size),
+        Part("mnist-cnn", {"width": width, "scaling": "mnist"}),
+        robustdg(25, halve_after=(10, 20)),
+        phase_1,
+        match_weight=1.0,
+        batch=batches[0],
+        phase_1_batch=batches[1],
+        hparams=_candidates(k),
+    )
+    return replace(setup, note="The settings behind the report's ERM row are unknown; ours are RandMatch's.")
+
+
+DOMAINBED = Experiment(
+    "matchdg/domainbed",
+    "Rotated MNIST with DomainBed's network",
+    "matchdg",
+    "9",
+    ("erm", "randmatch", "matchdg"),
+    each_held_out(_SIX_ANGLES),
+    {
+        "smoke": _smoke("sliced-mnist"),
+        # Batches and candidates shrink with the data, which keeps the steps and the share of a class.
+        "laptop": _sliced(916, 14, 16, SHORT_PHASE_1, (16, 64), k=100),
+        "paper": _sliced(9166, 28, 64, PHASE_1, (128, 512), k=1000),
+    },
+    average=True,
+)
+
+# The learning rate and match weight for the targets P, A, C and S.
+_PACS = {
+    "resnet18": {
+        "erm": ((0.001, 0), (0.01, 0), (0.01, 0), (0.01, 0)),
+        "randmatch": ((0.001, 5), (0.01, 0.1), (0.001, 5), (0.01, 0.5)),
+        "matchdg": ((0.0005, 1), (0.001, 5), (0.001, 1), (0.01, 0.5)),
+        "mdghybrid": ((0.0005, 0.1), (0.001, 0.01), (0.001, 0.1), (0.01, 0.01)),
+    },
+    "resnet50": {
+        "erm": ((0.0005, 0), (0.01, 0), (0.01, 0), (0.01, 0)),
+        "randmatch": ((0.0005, 5), (0.01, 0.1), (0.01, 0.01), (0.01, 0.1)),
+        "matchdg": ((0.0005, 0.01), (0.001, 0.1), (0.001, 0.01), (0.0005, 5)),
+        "mdghybrid": ((0.0005, 0.1), (0.001, 0.01), (0.0005, 0.01), (0.001, 0.01)),
+    },
+}
+_PACS_SPLIT = "Our own draw stands for the official split lists, with the same shares."
+
+
+def _pacs(architecture: str, table: str, more: tuple[str, ...] = ()) -> Experiment:
+    def network(name: str) -> Part:
+        return Part(name, {"weights": f"{name}.tv_in1k", "live_norm": True})
+
+    def setup(data: Part, model: Part, epochs: int, phase_1: Part) -> Setup:
+        return scheduled(
+            data, model, robustdg(epochs), phase_1, match_weight=0.1, phase_1_batch=32, weight_decay=1e-3
+        )
+
+    tuned: dict[str, Hparams] = {target: {} for target in "PACS"}
+    for method, pairs in _PACS[architecture].items():
+        for target, (lr, weight) in zip("PACS", pairs, strict=True):
+            tuned[target][method] = {"lr": lr} | ({"match_weight": weight} if weight else {})
+    paper = replace(
+        setup(dataset("pacs-split", size=224), network(architecture), 50, PHASE_1),
+        hparams_by_setting=tuned,
+        model_by_method={"phase-1": network("resnet50")},
+        note=_PACS_SPLIT,
+    )
+    frozen = dataset("pacs-split", size=224, trunk=f"{architecture}.a1_in1k")
+    laptop = replace(
+        setup(frozen, Part("feature-mlp", {"width": 256}), 10, SHORT_PHASE_1),
+        note="Another regime than the report's: an MLP is trained on a frozen trunk's features of one cached "
+        "augmented copy. The report's settings were tuned for fine-tuning, so every method has those of its "
+        f"Table 2 instead. Compare these rows only with each other. {_PACS_SPLIT}",
+    )
+    title, methods = f"PACS with ResNet-{architecture[-2:]}", (*_PACS[architecture], *more)
+    scales = {"smoke": _smoke("pacs-split"), "laptop": laptop, "paper": paper}
+    return Experiment(
+        f"matchdg/pacs-{architecture}",
+        title,
+        "matchdg",
+        table,
+        methods,
+        each_held_out(tuple("PACS")),
+        scales,
+        True,
+    )
+
+
+def _xrays(size: int, model: Part, epochs: int, phase_1: Part) -> Setup:
+    weights: Hparams = {
+        "randmatch": {"match_weight": 10.0},
+        "matchdg": {"match_weight": 50.0},
+        "mdghybrid": {"augmentation_weight": 50.0},
+        "irm": {"penalty_weight": 10.0},
+    }
+    data = dataset("chest-xrays", size=size)
+    return scheduled(
+        data, model, robustdg(epochs), phase_1, match_weight=1.0, phase_1_batch=32, lr=0.001, hparams=weights
+    )
+
+
+CHEST_XRAYS = Experiment(
+    "matchdg/chest-xrays",
+    "Chest X-rays",
+    "matchdg",
+    "6",
+    ("erm", "irm", "csd", "randmatch", "matchdg", "mdghybrid"),
+    each_held_out(DATASETS["chest-xrays"].domains),
+    {
+        "smoke": _smoke("chest-xrays"),
+        "laptop": _xrays(64, Part("small-cnn", {"width": 16, "scaling": "x-ray"}), 40, SHORT_PHASE_1),
+        "paper": replace(_xrays(224, Part("densenet121", {"scaling": "x-ray"}), 40, PHASE_1), seeds=5),
+    },
+)
+
+
+def _chars74k(data: Part, model: Part, epochs: int, phase_1: Part) -> Setup:
+    setup = scheduled(data, model, robustdg(epochs), phase_1, match_weight=0.1)
+    return replace(
+        setup, note="The report proposes this experiment and gives no settings; we use its Table 2's."
+    )
+
+
+CHARS74K = Experiment(
+    "matchdg/chars74k",
+    "Chars74K",
+    "matchdg",
+    "",
+    ("erm", "csd", "randmatch", "matchdg", "mdghybrid"),
+    each_held_out(DATASETS["chars74k"].domains),
+    {
+        "smoke": _smoke("chars74k"),
+        "laptop": _chars74k(
+            dataset("chars74k", size=32, font_stride=9),
+            Part("small-cnn", {"width": 16, "scaling": "imagenet"}),
+            10,
+            SHORT_PHASE_1,
+        ),
+        "paper": _chars74k(
+            dataset("chars74k", size=64, font_stride=1),
+            Part("scratch-resnet18", {"scaling": "imagenet"}),
+            25,
+            PHASE_1,
+        ),
+    },
+    average=True,
+)
+
+EXPERIMENTS = (
+    SLAB,
+    *_rotations("mnist", "Rotated MNIST"),
+    *_rotations("fashion", "Rotated Fashion-MNIST"),
+    _resnet_row(),
+    _pacs("resnet18", "4", ("randmatch-test", "matchdg-test", "mdghybrid-test")),
+    _pacs("resnet50", "5"),
+    CHEST_XRAYS,
+    LENET,
+    DOMAINBED,
+    CHARS74K,
+)

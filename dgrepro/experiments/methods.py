@@ -6,26 +6,32 @@ from dgrepro.data import DATASETS
 from dgrepro.errors import check_name
 from dgrepro.experiments import domainbed_methods, robustdg_methods
 from dgrepro.experiments.domainbed_methods import DRM, EXTRACTOR
+from dgrepro.experiments.robustdg_methods import MATCHDG, PHASE_1, RANDMATCH
 from dgrepro.experiments.search import MethodCard
 from dgrepro.spec import LOOP_REVISION, RunSpec
 
 METHODS = {
-    "domainbed": {card.name: card for card in domainbed_methods.CARDS},
+    "domainbed": {card.name: card for card in (*domainbed_methods.CARDS, RANDMATCH, MATCHDG)},
     "robustdg": {card.name: card for card in robustdg_methods.CARDS},
 }
+FIRST_STAGES = {card.name: card for card in (EXTRACTOR, PHASE_1)}
 
 
 def method_names(protocol: str) -> list[str]:
     """Every method that can be asked for, compositions such as ``drm+irm`` included."""
     cards = METHODS[protocol]
-    composed = [f"drm+{name}" for name in cards if name not in ("erm", "drm")] if "drm" in cards else []
-    return [*cards, *composed]
+    others = [name for name, card in cards.items() if card.composes and name not in ("erm", "drm")]
+    return [*cards, *(f"drm+{name}" for name in others if "drm" in cards)]
+
+
+def first_stage_of(card: MethodCard) -> MethodCard | None:
+    return EXTRACTOR if card.balanced else PHASE_1 if card.matched else None
 
 
 def method_card(protocol: str, name: str) -> MethodCard:
     cards = METHODS[protocol]
-    if name == EXTRACTOR.name:
-        return EXTRACTOR
+    if name in FIRST_STAGES:
+        return FIRST_STAGES[name]
     if "drm" not in cards or not name.startswith("drm+"):
         return cards[check_name(name, cards, "method")]
     other = cards[check_name(name, method_names(protocol), "method").removeprefix("drm+")]
@@ -47,7 +53,7 @@ def is_current(spec: RunSpec) -> bool:
     if spec.dataset.name not in DATASETS or protocol not in METHODS:
         return False
     return (
-        method in (EXTRACTOR.name, *method_names(protocol))
+        method in (*FIRST_STAGES, *method_names(protocol))
         and spec.method.revision == method_card(protocol, method).revision
         and spec.dataset.revision == DATASETS[spec.dataset.name].revision
         and spec.protocol.revision == LOOP_REVISION

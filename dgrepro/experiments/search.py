@@ -75,6 +75,9 @@ class MethodCard:
         revision: Raise it when the method's behaviour changes.
         passes: The cost of a step, in steps of ERM, for time estimates.
         balanced: Whether it has DRM's first stage, batches and validation.
+        matched: Whether it trains on the matches of MatchDG's phase 1.
+        composes: Whether it can take DRM's batches.
+        rule: The selection rule behind its published figures, if not validation.
         probe: The probe that holds its test accuracy by domain, if not the selected checkpoint itself.
         trains_as: The method inside whose run it is scored, if it has no run of its own.
         note: Shown beside every result of it.
@@ -86,6 +89,9 @@ class MethodCard:
     revision: int | str = 1
     passes: float = 1.0
     balanced: bool = False
+    matched: bool = False
+    composes: bool = True
+    rule: str | None = None
     probe: str | None = None
     trains_as: str | None = None
     note: str = ""

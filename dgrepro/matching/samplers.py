@@ -45,11 +45,15 @@ def with_partners(
     return [Rows(i.ravel(), w.ravel(), anchors[0].size) for i, w in zip(index, weight, strict=True)]
 
 
-def matched(table: MatchTable, size: int, rng: np.random.RandomState) -> list[Rows]:
-    """An epoch over a match table: ``size`` rows a batch, domain by domain, in the table's fixed order."""
-    return in_chunks(table.draw(rng), size)
+def matched(table: MatchTable, size: int, rng: np.random.RandomState, steps: int | None = None) -> list[Rows]:
+    """An epoch over a match table: ``size`` rows a batch, domain by domain, in the table's fixed order.
+
+    Given ``steps``, that many batches are drawn with replacement instead, as DomainBed draws them.
+    """
+    index = table.draw(rng)
+    return in_chunks(index if steps is None else index[:, rng.choice(index.shape[1], steps * size)], size)
 
 
-def pooled(count: int, size: int, rng: np.random.RandomState) -> list[Rows]:
-    """An epoch over all examples, shuffled together."""
-    return in_chunks(rng.permutation(count), size)
+def pooled(count: int, size: int, rng: np.random.RandomState, steps: int | None = None) -> list[Rows]:
+    """An epoch over all examples, shuffled together; or ``steps`` batches, drawn with replacement."""
+    return in_chunks(rng.permutation(count) if steps is None else rng.choice(count, steps * size), size)

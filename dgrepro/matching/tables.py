@@ -1,6 +1,6 @@
 """MatchDG's match table: one row for each base example, with its candidate partners in every domain."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,23 +24,27 @@ class MatchTable:
         """One candidate from every list, as [domain, row]."""
         return self.candidates[self.start + (rng.random_sample(self.count.shape) * self.count).astype(int)]
 
+    def shuffled(self, rng: np.random.RandomState) -> "MatchTable":
+        order = rng.permutation(self.count.shape[1])
+        return MatchTable(self.candidates, self.start[:, order], self.count[:, order])
 
-def match_table(y: Array, domain: Array, pairing: Pairing, rng: np.random.RandomState) -> MatchTable:
-    """A class's base domain is the one with most of it. The rows are shuffled once, here."""
-    domains = domain.max() + 1
-    lists: list[list[Array]] = [[] for _ in range(domains)]
+
+def by_class(y: Array, domain: Array) -> Iterator[tuple[Array, list[Array]]]:
+    """Each class's examples in its base domain, which is the one with most of it, and in every domain."""
     for label in np.unique(y):
-        members = [np.flatnonzero((y == label) & (domain == d)) for d in range(domains)]
-        if not all(map(len, members)):
-            raise UsageError(f"Matching needs every class in every training domain; one lacks class {label}.")
-        base = max(members, key=len)
+        members = [np.flatnonzero((y == label) & (domain == d)) for d in range(domain.max() + 1)]
+        yield max(members, key=len), members
+
+
+def match_table(y: Array, domain: Array, pairing: Pairing) -> MatchTable:
+    """The rows are in order of class. Every domain must have every class."""
+    lists: list[list[Array]] = [[] for _ in range(domain.max() + 1)]
+    for base, members in by_class(y, domain):
         for column, others in zip(lists, members, strict=True):
             column += list(base[:, None]) if others is base else pairing(base, others)
     count = np.array([[len(candidates) for candidates in column] for column in lists])
-    start = count.cumsum().reshape(count.shape) - count
-    order = rng.permutation(count.shape[1])
-    flat = np.concatenate([candidates for column in lists for candidates in column])
-    return MatchTable(flat, start[:, order], count[:, order])
+    flat = np.concatenate([candidates for column in lists for candidates in column], dtype=np.int32)
+    return MatchTable(flat, count.cumsum().reshape(count.shape) - count, count)
 
 
 def random_pairing(k: int, rng: np.random.RandomState) -> Pairing:
@@ -56,5 +60,15 @@ def perfect_pairing(identity: Array) -> Pairing:
         if not all(map(len, found)):
             raise UsageError("PerfMatch needs every object in every training domain; one has no match.")
         return found
+
+    return pairing
+
+
+def mixed_pairing(first: Pairing, second: Pairing, share: float, rng: np.random.RandomState) -> Pairing:
+    """Each list is ``first``'s with probability ``share``, and otherwise ``second``'s."""
+
+    def pairing(base: Array, others: Array) -> list[Array]:
+        lists = zip(first(base, others), second(base, others), rng.random_sample(len(base)), strict=True)
+        return [a if toss < share else b for a, b, toss in lists]
 
     return pairing

@@ -6,17 +6,26 @@ from dgrepro.methods import (
     alignment,
     averaging,
     contextual,
+    csd,
     invariance,
     masks,
     matches,
     meta,
     perturbation,
     pooled,
+    two_phase,
 )
 from dgrepro.methods.base import Batch, Context, Method
 from dgrepro.methods.extractor import Extractor
 
 __all__ = ["Batch", "Context", "Method", "objective"]
+
+# These run under either protocol, so that they can meet DRM on equal terms.
+_MATCHING: dict[str, type[Method]] = {
+    "randmatch": matches.RandMatch,
+    "matchdg": two_phase.MatchDG,
+    "phase-1": two_phase.Phase1,
+}
 
 OBJECTIVES: dict[str, dict[str, type[Method]]] = {
     "domainbed": {
@@ -45,11 +54,16 @@ OBJECTIVES: dict[str, dict[str, type[Method]]] = {
         "swad": averaging.SWAD,
         "drm": Method,
         "drm-extractor": Extractor,
+        **_MATCHING,
     },
     "robustdg": {
         "erm": matches.TableERM,
-        "randmatch": matches.RandMatch,
-        "perfmatch": matches.PerfMatch,
+        "irm": matches.TableIRM,
+        "csd": csd.CSD,
+        **_MATCHING,
+        "mdghybrid": two_phase.MDGHybrid,
+        "phase-1-perfect": two_phase.PerfectPhase1,
+        **dict.fromkeys(("perfmatch", "perfmatch-25", "perfmatch-50", "perfmatch-75"), matches.PerfMatch),
         "pooled-erm": pooled.PooledERM,
         "mmd": pooled.MMD,
         "c-mmd": pooled.ConditionalMMD,

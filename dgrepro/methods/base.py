@@ -12,7 +12,9 @@ from torch.optim import SGD, Adam, Optimizer
 
 from dgrepro.models import Network
 
-Sampler = Literal["per-domain", "pooled", "random-matches", "perfect-matches"]
+Sampler = Literal["per-domain", "pooled", "random-matches", "perfect-matches", "inferred-matches"]
+# Where images have frozen copies: what the data set prescribes, the plain images, or copies and originals.
+Inputs = Literal["usual", "plain", "both"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Batch:
         weight: 1 for an anchor; the partner weight, or 0, for one of DRM's partners.
         anchors: The number of anchors, by which losses are divided.
         domains: The number of training domains.
+        pooled: For MatchDG's phase 2, an ordinary batch for the same update.
+        plain: For MDGHybrid, the images of which ``x`` holds the augmented copies.
     """
 
     x: Tensor
@@ -47,6 +51,8 @@ class Batch:
     weight: Tensor
     anchors: int
     domains: int
+    pooled: "Batch | None" = None
+    plain: Tensor | None = None
 
     def by_domain(self, values: Tensor) -> Tensor:
         """Reshape [row, ...] to [domain, row, ...]."""
@@ -93,6 +99,13 @@ class Method(nn.Module):
     # Set it if a prediction depends on the other rows that are scored with it.
     scoring_batch: int | None = None
     fewest_domains: ClassVar[int] = 1
+    inputs: ClassVar[Inputs] = "usual"
+    # Whether each update also gets an ordinary batch, as `Batch.pooled`.
+    takes_pooled: ClassVar[bool] = False
+    # A first stage supplies partners and predicts no classes, so it has no test score.
+    is_first_stage: ClassVar[bool] = False
+    # The loop sets it where the protocol scores batch norm by the statistics of the batch.
+    test_batch_norm = False
 
     def __init__(self, context: Context) -> None:
         super().__init__()

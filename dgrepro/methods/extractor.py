@@ -14,6 +14,7 @@ class Extractor(Method):
     """
 
     fewest_domains = 2
+    is_first_stage = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

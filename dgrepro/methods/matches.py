@@ -41,6 +41,21 @@ class RandMatch(TableERM):
 
 
 class PerfMatch(RandMatch):
-    """The same, with partners that show the same object."""
+    """The same, with partners that show the same object: all of them, or a ``perfect_share``."""
 
     sampler = "perfect-matches"
+
+
+class TableIRM(TableERM):
+    """IRM as that code runs it: the penalty is a square, and comes in at once at ``penalty_epoch``."""
+
+    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
+        # The slope of cross-entropy in a multiplier of the logits, at 1.
+        slopes = (logits.softmax(1) * logits).sum(1) - logits.gather(1, batch.y[:, None])[:, 0]
+        return batch.by_domain(slopes).mean(1).square().mean()
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits, weight = self(batch.x), self.hparams["penalty_weight"]
+        if self.epoch < self.hparams["penalty_epoch"]:
+            return batch.risk(logits)
+        return (batch.risk(logits) + weight * self.penalty(logits, batch)) / max(weight, 1)

@@ -1,4 +1,4 @@
-"""Pretrained ResNets, as DomainBed fine-tunes them, and the MLP that follows a frozen one."""
+"""Pretrained ResNets to fine-tune, and the MLP that follows a frozen one."""
 
 from collections.abc import Callable
 from typing import Self
@@ -11,24 +11,34 @@ from torch import Tensor, nn
 from dgrepro.data.sources import SOURCES, locate
 from dgrepro.errors import UsageError
 from dgrepro.models.base import Network
+from dgrepro.models.scaling import IMAGENET_MEAN, IMAGENET_STD
 
 FEATURES = {"resnet18": 512, "resnet50": 2048}
 
 
 class ResNet(nn.Module):
-    """Images in [0, 1] to pooled features. Batch norm keeps its statistics, while its scale and shift learn.
+    """Images in [0, 1] to pooled features.
 
     Args:
         architecture: ``resnet18`` or ``resnet50``.
         weights: The download that holds them, or ``None`` for random ones.
         channels: Those after the third (ARM's context) start with the filters of the first three.
         dropout: On the pooled features.
+        live_norm: Whether batch norm trains as usual. In DomainBed it keeps its statistics, and only its
+            scale and shift learn.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: str, weights: str | None, channels: int = 3, dropout: float = 0) -> None:
+    def __init__(
+        self,
+        architecture: str,
+        weights: str | None,
+        channels: int = 3,
+        dropout: float = 0,
+        live_norm: bool = False,
+    ) -> None:
         import timm  # it takes seconds, which runs on small images need not pay
 
         super().__init__()
@@ -39,8 +49,8 @@ class ResNet(nn.Module):
         assert isinstance(first, nn.Conv2d)
         first.weight = nn.Parameter(first.weight.detach()[:, torch.arange(channels) % 3])
         first.in_channels = channels
-        self.dropout = nn.Dropout(dropout)
-        for name, imagenet, other in (("mean", (0.485, 0.456, 0.406), 0), ("std", (0.229, 0.224, 0.225), 1)):
+        self.dropout, self.live_norm = nn.Dropout(dropout), live_norm
+        for name, imagenet, other in (("mean", IMAGENET_MEAN, 0), ("std", IMAGENET_STD, 1)):
             values = torch.tensor([*imagenet, *[other] * channels][:channels])
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
         self.train()
@@ -50,7 +60,7 @@ class ResNet(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.body.eval()  # batch norm is its only layer with two modes
+        self.body.train(mode and self.live_norm)  # batch norm is its only layer with two modes
         return self
 
 
@@ -60,8 +70,8 @@ def architecture_of(weights: str) -> str:
 
 
 def resnet(architecture: str) -> Callable[..., Network]:
-    def network(weights: str | None, dropout: float = 0) -> Network:
-        return Network(lambda n: ResNet(architecture, weights, n, dropout), FEATURES[architecture])
+    def network(weights: str | None, dropout: float = 0, live_norm: bool = False) -> Network:
+        return Network(lambda n: ResNet(architecture, weights, n, dropout, live_norm), FEATURES[architecture])
 
     return network
 

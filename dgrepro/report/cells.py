@@ -1,22 +1,27 @@
 """A cell of a table: one method in one setting, worked out from records and judged against the paper."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from dgrepro import stats
 from dgrepro.experiments import Setting
+from dgrepro.experiments.methods import METHODS
 from dgrepro.experiments.search import MethodCard
-from dgrepro.published import Figure, printed
+from dgrepro.published import LABELS, Figure, figures, printed
 from dgrepro.record import Record
 from dgrepro.runs.plan import Trial, draws_of, most_draws, seeds_of, trials, why_not
 from dgrepro.runs.store import Store
 from dgrepro.runs.study import Study, declaration, own_rule, rule_of, setup_of
-from dgrepro.selection import Choice, choose_checkpoint, choose_run, first_stage_winner
+from dgrepro.selection import Choice, choose_checkpoint, choose_run, first_stage_winner, running_accuracy
 from dgrepro.spec import RunSpec
 
 AVERAGE = "average"
-NOT_RUN, REDUCED = "not run", "reduced"
+UNJUDGED = NOT_RUN, REDUCED, QUOTED = "not run", "reduced", "quoted"
+TEST_BATCH_NOTE = (
+    "batch norm uses the statistics of the test batch, as in the authors' code, and so looks at test inputs"
+)
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,15 @@ class Cell:
         label: Its name in print.
         setting: The held-out domain or split, as the paper names it, or ``average``.
         selection: The selection rule.
-        values: Accuracy in percent, by seed.
+        values: The metric by seed: in percent, unless it is a mean rank.
         draws: Hyperparameter draws behind each seed.
         published: What the sources print. The verdict is against the first.
         whole: Whether the runs follow the whole published protocol.
         notes: What a reader must know of this result, or why there is none.
         chosen: The selected checkpoint of the selected run, by seed.
         records: Every record that the result rests on, first stages included.
+        metric: ``accuracy``, ``overlap``, ``top-10 overlap`` or ``mean rank``.
+        quoted: Whether the source took its figure from elsewhere, and the table does not run it.
     """
 
     method: str
@@ -48,6 +55,8 @@ class Cell:
     notes: tuple[str, ...]
     chosen: Mapping[int, Choice]
     records: tuple[Record, ...]
+    metric: str = "accuracy"
+    quoted: bool = False
 
     @property
     def estimate(self) -> stats.Estimate | None:
@@ -56,13 +65,13 @@ class Cell:
 
     @property
     def verdict(self) -> str:
-        """``reproduced``, ``consistent``, ``differs``, ``inconclusive``, ``reduced`` or ``not run``."""
+        """reproduced, consistent, differs, inconclusive, reduced, quoted or not run."""
         return self.verdict_on(self.published[0] if self.published else None)
 
     def verdict_on(self, figure: Figure | None) -> str:
         """The verdict against one of the published figures."""
         if not self.values:
-            return NOT_RUN
+            return QUOTED if self.quoted else NOT_RUN
         if figure is None or not self.whole or len(self.values) < stats.FEWEST_SEEDS:
             return REDUCED
         error = (
@@ -74,22 +83,51 @@ class Cell:
 def cell(study: Study, card: MethodCard, setting: Setting, store: Store) -> Cell:
     rule = rule_of(study, card)
     reason = why_not(study, card)
-    size, searches = (0, {}) if reason else _recorded(study, card, setting.held_out, store)
+    size, searches = (0, {}) if reason else _recorded(study, card, setting, store)
     chosen = {seed: _choose(search, rule, store) for seed, search in searches.items()}
     specs = [s for search in searches.values() for t in search for s in (*t.first_stage, t.run, *t.pairs)]
     records = tuple({spec.id: _find(store, spec) for spec in specs}.values())
-    values = {seed: 100 * _accuracy(choice, card, setting) for seed, choice in chosen.items()}
+    values = {
+        seed: (1 if setting.metric == "mean rank" else 100) * _value(choice, card, setting)
+        for seed, choice in chosen.items()
+    }
     notes = _notes(card, records) if values else (reason or f"no record yet; to fill it: {command(study)}",)
+    if not setting.probe and any(running_accuracy(choice) is not None for choice in chosen.values()):
+        notes += (TEST_BATCH_NOTE,)
     whole = (
         study.scale == "paper"
         and size == most_draws(replace(study, draws=None), card)
         and min(size, draws_of(study, card)) == setup_of(study).draws_of(card.name)
         and not any("altered" in record.provenance for record in records)
     )
-    draws, figures = min(size, draws_of(study, card)), _published(study, card, setting.name)
+    draws, theirs = min(size, draws_of(study, card)), _published(study, card, setting.name)
     return Cell(
-        card.name, card.label, setting.name, rule, values, draws, figures, whole, notes, chosen, records
+        card.name,
+        card.label,
+        setting.name,
+        rule,
+        values,
+        draws,
+        theirs,
+        whole,
+        notes,
+        chosen,
+        records,
+        setting.metric,
     )
+
+
+def quoted_cells(study: Study, settings: Sequence[str]) -> list[Cell]:
+    """The rows that the source prints and the table does not run."""
+    experiment, dataset = declaration(study), setup_of(study).dataset.name
+    own = [f for f in figures(experiment.paper) if (f.table, f.dataset) == (experiment.table, dataset)]
+    cards, cells = METHODS[setup_of(study).protocol.name], []
+    for name in dict.fromkeys(f.method for f in own if f.quoted_from and f.method not in experiment.methods):
+        label = cards[name].label if name in cards else LABELS[name]
+        for setting in settings:
+            found = printed(experiment.paper, experiment.table, dataset, name, setting)
+            cells.append(Cell(name, label, setting, "", {}, 0, found, False, (), {}, (), quoted=True))
+    return cells
 
 
 def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
@@ -103,7 +141,9 @@ def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
         draws=min(c.draws for c in cells),
         published=_published(study, card, AVERAGE),
         whole=all(c.whole for c in cells),
-        notes=_notes(card, records) if seeds else min(cells, key=lambda c: len(c.values)).notes,
+        notes=(*_notes(card, records), *{TEST_BATCH_NOTE}.intersection(cells[0].notes))
+        if seeds
+        else min(cells, key=lambda c: len(c.values)).notes,
         chosen={},
         records=records,
     )
@@ -115,20 +155,20 @@ def command(study: Study) -> str:
     for name in ("methods", "held_out", "seeds", "draws", "selection"):
         if value := getattr(study, name):
             text = ",".join(value) if isinstance(value, tuple) else str(value)
-            flags.append(f"--{name.replace('_', '-')} {text}")
+            flags.append(f"--{name.replace('_', '-')} {shlex.quote(text)}")
     return " ".join(["dgrepro run", study.experiment, *flags])
 
 
 def _recorded(
-    study: Study, card: MethodCard, held_out: tuple[str, ...], store: Store
+    study: Study, card: MethodCard, setting: Setting, store: Store
 ) -> tuple[int, dict[int, list[Trial]]]:
     """The largest search that some seed has finished, and every seed that has finished it."""
-    trained = setup_of(study).dataset.name, card.trains_as or card.name, held_out
+    trained = setup_of(study).dataset.name, card.trains_as or card.name, setting.held_out
     for size in range(most_draws(study, card) if store._has_any(*trained) else 0, 0, -1):
         searches = {
-            seed: list(trials(study, card, held_out, seed, size))
+            seed: list(trials(study, card, setting, seed, size))
             for seed in seeds_of(study)
-            if all(_finished(trial, store) for trial in trials(study, card, held_out, seed, size))
+            if all(_finished(trial, store) for trial in trials(study, card, setting, seed, size))
         }
         if searches:
             return size, searches
@@ -151,7 +191,7 @@ def _choose(search: Sequence[Trial], rule: str, store: Store) -> Choice:
     )
 
 
-def _accuracy(choice: Choice, card: MethodCard, setting: Setting) -> float:
+def _value(choice: Choice, card: MethodCard, setting: Setting) -> float:
     if setting.probe:
         return choice.record.probes[setting.probe][setting.name]
     if card.probe:
@@ -164,12 +204,12 @@ def _published(study: Study, card: MethodCard, setting: str) -> tuple[Figure, ..
     experiment, dataset = declaration(study), setup_of(study).dataset.name
     if rule_of(study, card) != own_rule(card):
         return ()
-    figures = printed(experiment.paper, experiment.table, dataset, card.name, setting)
+    found = printed(experiment.paper, experiment.table, dataset, card.name, setting)
     if setting == AVERAGE and experiment.paper == "drm":
         # Only the summary tables give an average's spread, and some methods appear nowhere else.
         summary = [f for table in "21" for f in printed("drm", table, dataset, card.name, setting)]
-        return tuple([f for f in summary if not figures or f.mean == figures[0].mean][:1]) or figures
-    return figures
+        return tuple([f for f in summary if not found or f.mean == found[0].mean][:1]) or found
+    return found
 
 
 def _notes(card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from dgrepro.report.cells import NOT_RUN, REDUCED, Cell
+from dgrepro.report.cells import REDUCED, UNJUDGED, Cell
 from dgrepro.report.markup import Output, bullets, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.estimate import duration
@@ -145,7 +145,7 @@ def verdicts(cells: Sequence[Cell], noun: str) -> list[str]:
     sentences = []
     for source in dict.fromkeys(figure.source for cell in cells for figure in cell.published):
         found = [c.verdict_on(figure) for c in cells for figure in c.published if figure.source == source]
-        if set(found) - {NOT_RUN, REDUCED}:
+        if set(found) - set(UNJUDGED):
             tally = ", ".join(
                 f"{number} {'differ' if verdict == 'differs' and number > 1 else verdict}"
                 for verdict, number in Counter(found).most_common()

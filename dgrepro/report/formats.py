@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 
 from dgrepro.errors import check_name
-from dgrepro.report.cells import NOT_RUN, REDUCED, Cell
+from dgrepro.report.cells import UNJUDGED, Cell
 from dgrepro.report.table import Table, caption, title
 from dgrepro.runs.study import declaration, setup_of
 
@@ -43,7 +43,7 @@ def csv_row(table: Table, cell: Cell) -> dict[str, object]:
         "dataset": setup.dataset.name,
         "method": cell.method,
         "setting": cell.setting,
-        "metric": "accuracy",
+        "metric": cell.metric,
         "selection": cell.selection,
         "scale": table.study.scale,
         "seeds": len(cell.values),
@@ -78,9 +78,9 @@ def _grid(table: Table) -> list[list[str]]:
 
 
 def _entry(cell: Cell) -> str:
-    ours = NOT_RUN if cell.estimate is None else f"{cell.estimate:.1f}"
+    ours = cell.verdict if cell.estimate is None else f"{cell.estimate:.1f}"
     verdicts = [(figure, cell.verdict_on(figure)) for figure in cell.published]
-    theirs = [f"{f.mean:.1f}" + ("" if word in (NOT_RUN, REDUCED) else f" {word}") for f, word in verdicts]
+    theirs = [f"{f.mean:.1f}" + ("" if word in UNJUDGED else f" {word}") for f, word in verdicts]
     return f"{ours} [{', '.join(theirs)}]" if theirs else ours
 
 

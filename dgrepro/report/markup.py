@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from dgrepro.report.cells import NOT_RUN, REDUCED, Cell
+from dgrepro.report.cells import UNJUDGED, Cell
 from dgrepro.report.formats import search_size
 from dgrepro.report.table import Table, caption, title
 
@@ -64,10 +64,10 @@ def table_html(table: Table) -> str:
 
 def entry(cell: Cell) -> str:
     """Our result, with the published figures and their verdicts under it."""
-    lines = [f"<b>{cell.estimate:.1f}</b>" if cell.estimate else f"<i>{NOT_RUN}</i>"]
+    lines = [f"<b>{cell.estimate:.1f}</b>" if cell.estimate else f"<i>{cell.verdict}</i>"]
     for figure in cell.published:
         verdict = cell.verdict_on(figure)
-        badge = "" if verdict in (NOT_RUN, REDUCED) else f' <span class="verdict {verdict}">{verdict}</span>'
+        badge = "" if verdict in UNJUDGED else f' <span class="verdict {verdict}">{verdict}</span>'
         lines.append(f"<small>[{figure.mean:.1f}]{badge}</small>")
     return "<br>".join(lines)
 

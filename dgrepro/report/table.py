@@ -1,12 +1,15 @@
 """A study's table: a pure function of records."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dgrepro.errors import check_name
+from dgrepro.experiments import Setup
 from dgrepro.published import CAVEATS
-from dgrepro.report.cells import AVERAGE, Cell, average, cell
+from dgrepro.record import Record
+from dgrepro.report.cells import AVERAGE, Cell, average, cell, quoted_cells
 from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import (
     Study,
@@ -86,9 +89,10 @@ def table(study: Study, store: Store | None = None) -> Table:
         row = [cell(study, card, setting, store) for setting in settings]
         whole_row = experiment.average and len(settings) == len(experiment.settings)
         cells += [*row, average(study, card, row)] if whole_row else row
+    if study.methods is None and study.selection is None:
+        cells += quoted_cells(study, list(dict.fromkeys(c.setting for c in cells)))
     records = {record.spec.id: record for c in cells for record in c.records}.values()
-    copies = sorted({record.provenance["data"] for record in records})
-    if len(copies) > 1:
+    if copies := _mixed_copies(records):
         mixed = f"its records come from different copies of the data or weights ({', '.join(copies)})"
         cells = [replace(c, whole=False, notes=(*c.notes, mixed)) if c.values else c for c in cells]
     own = sum(map(store._owns, records))
@@ -96,16 +100,29 @@ def table(study: Study, store: Store | None = None) -> Table:
     return Table(study, tuple(cells), (whose,) if 0 < own < len(records) else ())
 
 
+def _mixed_copies(records: Iterable[Record]) -> list[str]:
+    """Fingerprints that differ, among runs that name the same data and the same pretrained weights."""
+    found = defaultdict(set)
+    for record in records:
+        found[record.spec.dataset.name, record.spec.model.options.get("weights")].add(
+            record.provenance["data"]
+        )
+    return sorted(copy for copies in found.values() if len(copies) > 1 for copy in copies)
+
+
 def title(table: Table) -> str:
     experiment = declaration(table.study)
     paper = {"drm": "the DRM paper", "matchdg": "the MatchDG report"}.get(experiment.paper)
-    origin = f" (Table {experiment.table} of {paper})" if paper else ""
+    origin = f" (Table {experiment.table} of {paper})" if paper and experiment.table else ""
     return f"{experiment.title}{origin}, {table.study.scale} scale"
 
 
 def caption(table: Table) -> list[str]:
     """The sentences that say what the numbers are, and all that qualifies them."""
-    lines = ["Accuracy in percent: the mean over seeds ± its 95% Student t interval."]
+    what = "Accuracy in percent" if table.cells[0].metric == "accuracy" else _MATCH_METRICS
+    lines = [f"{what}: the mean over seeds ± its 95% Student t interval."]
+    # Rows that are only quoted take no part in what is said of our runs.
+    printed, table = table, replace(table, cells=tuple(c for c in table.cells if not c.quoted))
     rules = {rule: [c for c in table.cells if c.selection == rule] for rule in RULES}
     for rule, cells in rules.items():
         if cells:
@@ -120,9 +137,9 @@ def caption(table: Table) -> list[str]:
     for note in dict.fromkeys(note for c in table.cells for note in c.notes):
         who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
         lines.append(who.replace("all rows", "All rows", 1) + note if who else note[0].upper() + note[1:])
-    for origin in dict.fromkeys(f.quoted_from for c in table.cells for f in c.published if f.quoted_from):
-        cells = [c for c in table.cells if any(f.quoted_from == origin for f in c.published)]
-        lines.append(f"The paper took its figures{_who(table, cells, ' for {}', True)} from {origin}.")
+    for origin in dict.fromkeys(f.quoted_from for c in printed.cells for f in c.published if f.quoted_from):
+        cells = [c for c in printed.cells if any(f.quoted_from == origin for f in c.published)]
+        lines.append(f"The paper took its figures{_who(printed, cells, ' for {}', True)} from {origin}.")
     sources = dict.fromkeys(f.source for c in table.cells for f in c.published)
     return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
 
@@ -143,19 +160,16 @@ def reductions(table: Table) -> list[str]:
     ours, theirs = setup_of(study), declaration(study).scales.get("paper")
     if theirs is None or ours is theirs:
         return []
-    changes = []
-    for kind in ("dataset", "model", "protocol"):
-        a, b = getattr(ours, kind), getattr(theirs, kind)
-        if a.name != b.name:
-            changes.append(f"{kind} {a.name} instead of {b.name}")
-        for name, value in a.options.items():
-            if b.options.get(name) != value and (a.name == b.name or isinstance(value, str)):
-                instead = f" instead of {b.options[name]}" if name in b.options else ""
-                words = _WORDS.get(name, name.replace("_", " "))
-                changes.append(words if value is True else f"{words} {value}{instead}")
+    changes = [c for kind in ("dataset", "model", "protocol") for c in _changes(kind, ours, theirs)]
+    if any(card.matched or card.name.startswith("phase-1") for card in cards_of(study)):
+        changes += _phase_1_changes(ours, theirs)
     for name, hyper in ours.space.items():
         if name in theirs.space and hyper.draw is None and theirs.space[name].draw is not None:
             changes.append(f"{_WORDS.get(name, name)} fixed at {hyper.default}")
+        elif name in theirs.space and hyper.default != theirs.space[name].default and not ours.searched:
+            changes.append(
+                f"{_WORDS.get(name, name)} {hyper.default} instead of {theirs.space[name].default}"
+            )
     published = sorted({theirs.draws_of(card.name) for card in cards_of(study)})
     drawn = sorted({c.draws for c in table.cells if c.values}) or [study.draws or ours.draws]
     if published != drawn:
@@ -163,7 +177,32 @@ def reductions(table: Table) -> list[str]:
     return changes
 
 
+def _changes(kind: str, ours: Setup, theirs: Setup) -> list[str]:
+    a, b = getattr(ours, kind), getattr(theirs, kind)
+    changes = [f"{kind} {a.name} instead of {b.name}"] if a.name != b.name else []
+    for name, value in a.options.items():
+        if b.options.get(name) != value and (a.name == b.name or isinstance(value, str)):
+            instead = f" instead of {b.options[name]}" if name in b.options else ""
+            words = _WORDS.get(name, name.replace("_", " "))
+            changes.append(words if value is True else f"{words} {value}{instead}")
+    return changes
+
+
+def _phase_1_changes(ours: Setup, theirs: Setup) -> list[str]:
+    def settings(setup: Setup) -> dict[str, Any]:
+        epochs = setup.training("phase-1")[0].options.get("epochs")
+        return {"epochs": epochs, **setup.hparams.get("phase-1", {})}
+
+    a, b = settings(ours), settings(theirs)
+    changed = [name for name in a if name in b and a[name] != b[name]]
+    return [f"phase 1's {name.replace('_', ' ')} {a[name]} instead of {b[name]}" for name in changed]
+
+
+_MATCH_METRICS = "Overlaps in percent, and ranks counted from 0, where lower is better"
 _WORDS = {
+    "rows": "training images a domain",
+    "turned_at": "image side when rotated",
+    "font_stride": "step between the fonts used",
     "grid": "a coarser grid of images",
     "size": "image side",
     "width": "network width",

@@ -18,12 +18,17 @@ def run_seconds(spec: RunSpec, device: str) -> float:
     card, options = DATASETS[spec.dataset.name], spec.dataset.options
     train = options.get("rows", card.rows[0])
     validation = train * card.rows[1] / card.rows[0]
-    sources, checkpoints = len(card.domains) - len(spec.held_out), checkpoint_count(spec.protocol)
+    sources, checkpoints = (
+        len(options.get("angles", card.domains)) - len(spec.held_out),
+        checkpoint_count(spec.protocol),
+    )
     batch = spec.method.options["batch_size"]
     if spec.protocol.name == "domainbed":
         steps, rows = spec.protocol.options["steps"], batch * sources
     else:
-        steps, rows = checkpoints * ceil(train * sources / batch), batch
+        on_table = not {"candidates", "match_weight"}.isdisjoint(spec.method.options)
+        rows = batch * sources if on_table else batch
+        steps = spec.protocol.options["epochs"] * ceil(train * sources / rows)
     curve = "test-curve" in spec.probes or spec.protocol.name == "robustdg"
     scored = checkpoints * validation * sources + (checkpoints if curve else 2) * train * len(spec.held_out)
     fixed, each = _pass_seconds(_without_weights(spec.model), _input_shape(spec.dataset), device)

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dgrepro.data import DATASETS
-from dgrepro.experiments.domainbed_methods import EXTRACTOR
-from dgrepro.experiments.methods import method_card
+from dgrepro.experiments import Setting
+from dgrepro.experiments.methods import first_stage_of, method_card
 from dgrepro.experiments.search import MethodCard
 from dgrepro.runs.study import Study, cards_of, check_study, own_rule, rule_of, settings_of, setup_of
-from dgrepro.selection import BALANCED, LEAVE_ONE_OUT, ORACLE_BEST
+from dgrepro.selection import BALANCED, LEAVE_ONE_OUT, ORACLE_BEST, VALIDATION
 from dgrepro.spec import RunSpec
 
 
@@ -30,22 +30,22 @@ def plan(*studies: Study) -> list[RunSpec]:
     return sorted(specs, key=lambda spec: spec.seed)
 
 
-def trials(
-    study: Study, card: MethodCard, held_out: tuple[str, ...], seed: int, most: int
-) -> Iterator[Trial]:
+def trials(study: Study, card: MethodCard, setting: Setting, seed: int, most: int) -> Iterator[Trial]:
     """The search behind one seed of one cell, with at most ``most`` draws in either stage."""
-    setup, rule = setup_of(study), rule_of(study, card)
+    setup, rule, held_out = setup_of(study).at(setting), rule_of(study, card), setting.held_out
     trained = method_card(setup.protocol.name, card.trains_as or card.name)
 
     def spec(
         method: MethodCard, draw: int, without: tuple[str, ...], first: Iterable[RunSpec] = ()
     ) -> RunSpec:
-        parts = setup.dataset, without, setup.method(method, draw, seed), setup.protocol, setup.model
+        parts = setup.dataset, without, setup.method(method, draw, seed), *setup.training(method.name)
         return RunSpec(*parts, seed, tuple(s.id for s in first), setup.probes(method.name, without))
 
     def first_stage(without: tuple[str, ...]) -> tuple[RunSpec, ...]:
-        count = min(draws_of(study, EXTRACTOR), most) if card.balanced else 0
-        return tuple(spec(EXTRACTOR, draw, without).with_probes("partners") for draw in range(count))
+        if (stage := first_stage_of(card)) is None:
+            return ()
+        specs = (spec(stage, draw, without) for draw in range(min(draws_of(study, stage), most)))
+        return tuple(s.with_probes("partners") if card.balanced else s for s in specs)
 
     domains = DATASETS[setup.dataset.name].domains
     pairs = [
@@ -54,7 +54,7 @@ def trials(
     stages = {
         without: first_stage(without) for without in [held_out, *(pairs if rule == LEAVE_ONE_OUT else [])]
     }
-    probes = [s.probe for s in settings_of(study) if s.probe and s.held_out == held_out]
+    probes = [s.probe for s in settings_of(study) if s.probe and s.split == setting.split]
     probes += [card.probe] if card.probe else []
     if rule in (ORACLE_BEST, LEAVE_ONE_OUT) and setup.protocol.name == "domainbed":
         probes.append("test-curve")
@@ -69,7 +69,7 @@ def draws_of(study: Study, card: MethodCard) -> int:
 
 def most_draws(study: Study, card: MethodCard) -> int:
     """The size of the method's larger search, where it has two stages."""
-    return max(draws_of(study, stage) for stage in ([card, EXTRACTOR] if card.balanced else [card]))
+    return max(draws_of(study, stage) for stage in (card, first_stage_of(card)) if stage)
 
 
 def seeds_of(study: Study) -> range:
@@ -81,12 +81,21 @@ def why_not(study: Study, card: MethodCard) -> str | None:
     setup, rule = setup_of(study), rule_of(study, card)
     if rule == BALANCED and not card.balanced:
         return "balanced validation needs DRM's partners"
-    if card.probe and rule != own_rule(card):
+    if (card.probe or card.rule) and rule != own_rule(card):
         return "it is scored under its own selection rule only"
+    if card.name.startswith("phase-1") and not (
+        rule == VALIDATION and all(s.probe for s in settings_of(study))
+    ):
+        return "phase 1 finds matches and predicts no classes"
     if rule == LEAVE_ONE_OUT and setup.protocol.name != "domainbed":
         return "leave-one-out belongs to DomainBed's protocol"
-    if rule == LEAVE_ONE_OUT and card.balanced and len(DATASETS[setup.dataset.name].domains) < 4:
-        return "leaving out a second domain leaves one, and DRM's stage 1 needs two"
+    if (
+        rule == LEAVE_ONE_OUT
+        and (card.balanced or not card.composes)
+        and len(DATASETS[setup.dataset.name].domains) < 4
+    ):
+        needy = "DRM's stage 1" if card.balanced else "matching"
+        return f"leaving out a second domain leaves one, and {needy} needs two"
     return setup.unavailable.get(card.name.removeprefix("drm+"))
 
 
@@ -104,9 +113,7 @@ def _runs(study: Study) -> Iterator[RunSpec]:
     check_study(study)
     cards = [card for card in cards_of(study) if why_not(study, card) is None]
     for seed in seeds_of(study):
-        for held_out in dict.fromkeys(setting.held_out for setting in settings_of(study)):
-            found = [
-                t for card in cards for t in trials(study, card, held_out, seed, most_draws(study, card))
-            ]
+        for setting in {setting.split: setting for setting in settings_of(study)}.values():
+            found = [t for card in cards for t in trials(study, card, setting, seed, most_draws(study, card))]
             yield from (spec for trial in found for spec in trial.first_stage)
             yield from (spec for trial in found for spec in (trial.run, *trial.pairs))

@@ -39,10 +39,15 @@ def is_reportable(spec: RunSpec) -> bool:
     """Whether a table of the report can use this run: not smoke, not a demo, and of today's revisions."""
     if "attention" in spec.probes and spec.dataset.name != "colored-mnist":
         return False  # the probe holds thumbnails, and other data sets' terms forbid passing those on
-    experiments = [e for e in EXPERIMENTS.values() if not e.name.startswith("demo/")]
-    setups = [setup for e in experiments for scale, setup in e.scales.items() if scale != "smoke"]
-    parts = spec.dataset, spec.model, spec.protocol
-    return is_current(spec) and any((s.dataset, s.model, s.protocol) == parts for s in setups)
+    setups = [
+        setup.at(setting)
+        for e in EXPERIMENTS.values()
+        for scale, setup in e.scales.items()
+        if scale != "smoke" and not e.name.startswith("demo/") and setup.dataset.name == spec.dataset.name
+        for setting in e.settings
+    ]
+    parts = spec.dataset, (spec.protocol, spec.model)
+    return is_current(spec) and any((s.dataset, s.training(spec.method.name)) == parts for s in setups)
 
 
 def _ship_partners(child: Record, own: Shelf, shipped: Shelf) -> bool:

@@ -20,7 +20,7 @@ class Study:
         experiment: A name from ``dgrepro list``, such as ``drm/colored-mnist``.
         scale: ``smoke``, ``laptop`` or ``paper``. Where the published protocol is cheap, ``laptop`` is it.
         methods: Names, as a list or separated by commas.
-        held_out: Held-out domains, likewise.
+        held_out: Held-out domains, likewise; or in general, the names of columns.
         seeds: How many seeds, counted from 0.
         draws: How many hyperparameter draws a seed, the defaults being the first.
         selection: A selection rule. By default each method has the one that its paper gave it.
@@ -78,15 +78,18 @@ def cards_of(study: Study) -> list[MethodCard]:
 def settings_of(study: Study) -> list[Setting]:
     """The study's columns."""
     settings = declaration(study).settings
-    known = [setting.name for setting in settings if setting.probe is None]
-    wanted = [check_name(name, known, "held-out domain") for name in study.held_out or known]
-    held_out = {setting.held_out for setting in settings if setting.name in wanted}
-    return [setting for setting in settings if setting.held_out in held_out]
+    if study.held_out is None:
+        return list(settings)
+    known = {setting.name: setting for setting in settings if setting.probe is None}
+    if not known:
+        raise UsageError(f"{study.experiment} has one split, so there is no held-out domain to choose.")
+    splits = {known[check_name(name, known, "held-out domain")].split for name in study.held_out}
+    return [setting for setting in settings if setting.split in splits]
 
 
 def own_rule(card: MethodCard) -> str:
     """The rule behind a method's published figures."""
-    return BALANCED if card.balanced else VALIDATION
+    return card.rule or (BALANCED if card.balanced else VALIDATION)
 
 
 def rule_of(study: Study, card: MethodCard) -> str:

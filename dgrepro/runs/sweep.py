@@ -113,7 +113,7 @@ class Sweep:
             return None
         winner = first_stage_winner([record for record in records if record])
         if (partners := self._store._partners(winner)) is not None:
-            data = winner.provenance["data"]
+            data = winner.provenance.get("data_without_weights", winner.provenance["data"])
             return replace(self._template, spec=spec, winner=winner.spec.id, partners=partners, data=data)
         if winner.spec.id in self.trained:
             self._fail(spec, "its first stage diverged at once")

@@ -25,7 +25,7 @@ def augment(x: Tensor, rng: np.random.RandomState) -> Tensor:
     *amounts, greyed = upload(draws.astype(np.float32), x.device)[..., None, None, None]
     x = resample(x, windows)
     for change in rng.permutation(4):
-        x = (brightness, contrast, saturation, hue)[change](x, amounts[change])
+        x = CHANGES[change](x, amounts[change])
     return x.lerp(grey(x), greyed)
 
 
@@ -73,3 +73,6 @@ def hue(x: Tensor, turns: Tensor) -> Tensor:
     sixths = torch.where(high == red, green - blue, if_green_or_blue) / chroma.clamp(min=1e-12) + 6 * turns
     position = (sixths + torch.arange(5, 0, -2, device=x.device).view(3, 1, 1)) % 6
     return high - chroma * torch.minimum(position, 4 - position).clamp_(0, 1)
+
+
+CHANGES = brightness, contrast, saturation, hue

@@ -52,7 +52,9 @@ def describe(device: torch.device) -> str:
 def upload(array: object, device: torch.device) -> Tensor:
     """Copy an array to the device without waiting for the work queued there."""
     tensor = torch.as_tensor(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    if device.type == "cuda" and not tensor.is_cuda:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 class Tuned(nn.Module):

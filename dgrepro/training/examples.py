@@ -1,7 +1,7 @@
 """Splits of a data set, batched by indexing: on the device if it is small, else streamed from disk."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -55,11 +55,17 @@ class Examples:
 
 @dataclass(frozen=True)
 class Sources:
-    """All that training and honest selection may see: two splits of the training domains."""
+    """All that training and honest selection may see: two splits of the training domains.
+
+    Where the data set has a frozen augmented copy of each image, they may see those too.
+    """
 
     train: Examples
     validation: Examples
     classes: int
+    train_copies: Examples | None = None
+    validation_copies: Examples | None = None
+    trains_on_copies: bool = False
 
 
 def sources_of(data: Dataset, held_out: Sequence[str], device: torch.device) -> Sources:
@@ -68,8 +74,16 @@ def sources_of(data: Dataset, held_out: Sequence[str], device: torch.device) -> 
     domains = [domain for domain in data.domains if domain.name not in held_out]
     if not domains:
         raise UsageError("Every domain is held out, which leaves nothing to train on.")
-    train, validation = (Examples(data, domains, split, device) for split in ("train", "validation"))
-    return Sources(train, validation, data.classes)
+
+    def splits(x: Indexed) -> tuple[Examples, Examples]:
+        train, validation = (
+            Examples(replace(data, x=x), domains, s, device) for s in ("train", "validation")
+        )
+        return train, validation
+
+    if data.copies is None or data.frozen is None:
+        return Sources(*splits(data.x), data.classes)
+    return Sources(*splits(data.x), data.classes, *splits(data.copies), data.frozen.trained_on)
 
 
 def held_out_of(data: Dataset, held_out: Sequence[str], split: str, device: torch.device) -> Examples:

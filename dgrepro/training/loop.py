@@ -1,111 +1,105 @@
 """The one training loop. It is given the training domains and nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dgrepro.data import Array
 from dgrepro.errors import UsageError
-from dgrepro.matching import samplers, tables
 from dgrepro.matching.balance import balanced_counts, find_partners, inclusion_probabilities
 from dgrepro.methods import Context, Method, objective
+from dgrepro.methods.two_phase import Phase1
 from dgrepro.models import with_dropout
 from dgrepro.selection import BALANCED, VALIDATION
-from dgrepro.spec import RunSpec, checkpoint_steps
+from dgrepro.spec import RunSpec, segments
 from dgrepro.streams import seed_hash, stream
+from dgrepro.training import matches
 from dgrepro.training.device import tuned_network
 from dgrepro.training.examples import Sources
-from dgrepro.training.scoring import domain_means, embed, mark
-
-# What a first stage hands to its children: each row's partner, by split.
-Partners = Mapping[str, Array]
+from dgrepro.training.feed import Feed, Partners
+from dgrepro.training.norm import has_live_norm
+from dgrepro.training.scoring import domain_means, embed, mark, outputs
 
 
 class Trainer:
     """Trains a method one segment at a time; a segment is the stretch between two checkpoints.
 
-    Every random stream starts afresh in each segment. So resuming needs no generator state, and whatever is
+    Every random stream starts afresh in each epoch. So resuming needs no generator state, and whatever is
     scored between segments cannot affect training.
     """
 
     def __init__(self, spec: RunSpec, sources: Sources, partners: Partners | None, precision: str) -> None:
-        self.spec, self.sources, self.partners = spec, sources, partners
-        self.hparams = spec.method.options
+        self.spec, self.sources, self.hparams = spec, sources, spec.method.options
         self.method = _new_method(spec, sources, precision)
         train, validation = sources.train, sources.validation
-        if self.method.sampler.endswith("-matches"):
-            rng = stream(spec.seed, "matches")
-            self._table = tables.match_table(
-                train.y, train.domain, self._pairing(rng), stream(spec.seed, "rows")
-            )
-        if partners is not None:
+        chance, self._weightings = None, dict[str, Array | None]({VALIDATION: None})
+        if partners is not None and "validation" in partners:
             y, domain = np.r_[train.y, validation.y], np.r_[train.domain, validation.domain]
-            chance = inclusion_probabilities(y, domain)[domain, y]
-            self._chance = chance[: len(train)]
+            chance, unseen = np.split(inclusion_probabilities(y, domain)[domain, y], [len(train)])
             rng = stream(spec.seed, "validation partners")
-            self._counts = balanced_counts(partners["validation"], chance[len(train) :], rng)
+            self._weightings[BALANCED] = balanced_counts(partners["validation"], unseen, rng)
+        self._feed = Feed(spec, self.method, sources, partners, chance)
 
     def advance(self, segment: int, limit: int | None = None) -> Array:
         """Train through a segment, or its first ``limit`` steps, and return the losses."""
-        method, seed = self.method.train(), self.spec.seed
-        method.epoch, method.rng = segment, stream(seed, "noise", segment)
-        torch.manual_seed(seed_hash(seed, "dropout", segment))
-        losses = []
-        batches = self.sources.train.batches(self._plan(segment), stream(seed, "augmentation", segment))
-        for batch in islice(batches, limit):
-            losses.append(method.update(batch))
-            method.step += 1
-        return torch.stack(losses).cpu().numpy()
+        if segment and isinstance(self.method, Phase1):
+            self._feed.rematch(segment)
+        losses = (loss for epoch in segments(self.spec.protocol)[segment] for loss in self._epoch(epoch))
+        return torch.stack(list(islice(losses, limit))).cpu().numpy()
 
     def validate(self, segment: int) -> dict[str, float]:
         """Loss and accuracy on the training domains' validation split, plain and, given partners, balanced.
 
         Partners come from the same split, so balancing only counts some rows again.
         """
+        if isinstance(self.method, Phase1):
+            return {f"{VALIDATION}/{n}": v for n, v in matches.retrieval(self.method, self.sources).items()}
         examples = self.sources.validation
         marks = mark(self.method, examples, stream(self.spec.seed, "validation augmentation", segment))
         # DomainBed averages its domains; MatchDG's code pools them.
         domain = examples.domain if self.spec.protocol.name == "domainbed" else np.zeros_like(examples.domain)
-        weightings = {VALIDATION: None} | ({} if self.partners is None else {BALANCED: self._counts})
         scores = {
             f"{rule}/{metric}": float(domain_means(values, domain, counts).mean())
-            for rule, counts in weightings.items()
+            for rule, counts in self._weightings.items()
             for metric, values in vars(marks).items()
         }
         self.method.validated(scores[f"{VALIDATION}/loss"])
         return scores
 
     def match(self) -> Partners:
-        """Pair the rows within each split, by the present features."""
+        """What a first stage hands on, by its present weights."""
+        if isinstance(self.method, Phase1):
+            train = self._feed.examples
+            return vars(
+                matches.inferred_table(outputs(self.method, train), train, self.hparams["candidates"])
+            )
         splits = {"train": self.sources.train, "validation": self.sources.validation}
         return {
             name: find_partners(embed(self.method, rows), rows.y, rows.domain, self.hparams["unit_length"])
             for name, rows in splits.items()
         }
 
-    def _plan(self, segment: int) -> list[samplers.Rows]:
-        train, size = self.sources.train, self.hparams["batch_size"]
-        rng = stream(self.spec.seed, "batches", segment)
-        if self.method.sampler == "pooled":
-            return samplers.pooled(len(train), size, rng)
-        if self.method.sampler.endswith("-matches"):
-            return samplers.matched(self._table, size, rng)
-        steps = np.diff(checkpoint_steps(self.spec.protocol), prepend=0)[segment]
-        anchors = samplers.per_domain(train.domain, size, steps, rng)
-        if self.partners is None or "match_data" not in self.hparams:
-            return [samplers.unweighted(index) for index in anchors]
-        coins = stream(self.spec.seed, "partners", segment)
-        partners, weight = self.partners["train"], self.hparams["match_data"]
-        return samplers.with_partners(anchors, partners, self._chance, weight, coins)
+    def _epoch(self, epoch: int) -> Iterator[Tensor]:
+        method, seed = self.method.train(), self.spec.seed
+        method.epoch, method.rng = epoch, stream(seed, "noise", epoch)
+        torch.manual_seed(seed_hash(seed, "dropout", epoch))
+        self._schedule(epoch)
+        for batch in self._feed.batches(epoch):
+            loss = method.update(batch)
+            method.step += 1
+            yield loss
 
-    def _pairing(self, rng: np.random.RandomState) -> tables.Pairing:
-        if self.method.sampler == "random-matches":
-            return tables.random_pairing(self.hparams["candidates"], rng)
-        if "identity" not in self.sources.train.factors:
-            raise UsageError(f"PerfMatch needs object identities, and {self.spec.dataset.name} has none.")
-        return tables.perfect_pairing(self.sources.train.factors["identity"])
+    def _schedule(self, epoch: int) -> None:
+        """MatchDG's code halves the learning rate by making a new optimizer, which loses the momentum."""
+        halvings = self.spec.protocol.options.get("halve_after", ())
+        for optimizer in self.method.optimizers.values() if halvings else ():
+            for group in optimizer.param_groups:
+                group["lr"] = self.hparams["lr"] / 2 ** sum(epoch > after for after in halvings)
+            if epoch - 1 in halvings:
+                optimizer.state.clear()
 
 
 def _new_method(spec: RunSpec, sources: Sources, precision: str) -> Method:
@@ -119,10 +113,11 @@ def _new_method(spec: RunSpec, sources: Sources, precision: str) -> Method:
         domains=len(train.names),
         hparams=spec.method.options,
         protocol=spec.protocol.name,
-        epochs=spec.protocol.options.get("epochs", 1),
+        epochs=segments(spec.protocol)[-1].stop,
     )
     # Weights are drawn on the CPU, so every device starts from the same ones.
     torch.manual_seed(seed_hash(spec.seed, "weights"))
     method = kind(context).to(train.device)
     method.optimizers = method.make_optimizers()
+    method.test_batch_norm = spec.protocol.name == "robustdg" and has_live_norm(method)
     return method

@@ -10,10 +10,10 @@ import torch
 from dgrepro.matching.samplers import unweighted
 from dgrepro.methods import Method
 from dgrepro.methods.averaging import SWAD
-from dgrepro.training import explain
+from dgrepro.training import explain, matches
 from dgrepro.training.adaptation import adapted_accuracy
 from dgrepro.training.examples import Examples, Sources
-from dgrepro.training.loop import Partners
+from dgrepro.training.feed import Partners
 from dgrepro.training.scoring import accuracy_by_domain
 
 
@@ -76,6 +76,8 @@ PROBES: dict[str, Callable[[Fitted], Any]] = {
     "partners": partner_statistics,
     "pairs": pairs,
     "boundary": boundary,
+    "match-quality": lambda fitted: matches.match_quality(fitted.method, fitted.sources.train),
+    "match-pictures": lambda fitted: matches.match_pictures(fitted.method, fitted.sources.train),
     "swad": swad,
     "t3a": t3a,
     "representation": lambda fitted: explain.representation(fitted.method, fitted.sources.validation),

@@ -13,7 +13,6 @@ import torch
 
 from dgrepro.data import Dataset
 from dgrepro.errors import UsageError, check_name
-from dgrepro.methods.extractor import Extractor
 from dgrepro.paths import data_root, home
 from dgrepro.record import Record
 from dgrepro.selection import BALANCED, VALIDATION
@@ -64,7 +63,7 @@ class _Run:
         devices.prepare(self.device)
         spec = self.spec
         self.data = data or _build(spec.dataset, spec.model, spec.seed, self.device, data_root())
-        if task.data not in (None, self.data.fingerprint):
+        if task.data not in (None, self.data.fingerprint, self.data.without_weights):
             raise UsageError("Its first stage was trained on another copy of the data. Run it with --fresh.")
         sources = sources_of(self.data, self.spec.held_out, self.device)
         self.precision = task.precision
@@ -72,13 +71,14 @@ class _Run:
             self.precision = devices.agreed_precision(self.spec.model, sources.train.shape, self.device)
         self.trainer = Trainer(self.spec, sources, task.partners, self.precision)
         self.method = self.trainer.method
-        # A first stage predicts domains, so it has no test score.
-        self.first_stage = isinstance(self.method, Extractor)
+        self.first_stage = self.method.is_first_stage
         self.test = held_out_of(self.data, self.spec.held_out, "test", self.device)
         self.provenance = environment(self.device) | {
             "precision": self.precision,
             "data": self.data.fingerprint,
         }
+        if self.first_stage and self.data.without_weights:  # its children may start from other weights
+            self.provenance["data_without_weights"] = self.data.without_weights
         if self.data.altered:
             self.provenance["altered"] = self.data.altered
         if revised := {name: PROBE_REVISIONS[name] for name in spec.probes if name in PROBE_REVISIONS}:
@@ -93,6 +93,8 @@ class _Run:
             self._test(history)
         chosen = history.chosen()
         self.method.load_state_dict(history.kept[chosen.get(BALANCED, chosen[VALIDATION])])
+        if self.method.test_batch_norm and not self.first_stage:
+            history.add_scores(chosen[VALIDATION], self._running_scores())
         # A first stage that never had finite weights has no partners to give.
         usable = self.first_stage and all(p.isfinite().all() for p in self.method.parameters())
         matched = self.trainer.match() if usable else None
@@ -149,6 +151,13 @@ class _Run:
         return {
             f"{split}/accuracy/{name}": v for name, v in accuracy_by_domain(self.method, examples).items()
         }
+
+    def _running_scores(self) -> dict[str, float]:
+        """Accuracy as a deployed model would have it, with batch norm's running statistics."""
+        self.method.test_batch_norm = False
+        scores = self._scores(self.test, "running-test")
+        self.method.test_batch_norm = True
+        return scores
 
     def _reseed(self) -> None:
         """MTL's predictions are random; they must not depend on what was scored before."""

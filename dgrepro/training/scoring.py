@@ -1,6 +1,6 @@
 """Scoring a model on a split."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from dgrepro.data import Array
-from dgrepro.methods import Method
+from dgrepro.matching.samplers import Rows, pooled
+from dgrepro.methods import Batch, Method
+from dgrepro.streams import stream
+from dgrepro.training.device import upload
 from dgrepro.training.examples import Examples
+from dgrepro.training.norm import TEST_BATCH, batch_statistics
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,12 @@ class Marks:
 def mark(method: Method, examples: Examples, rng: np.random.RandomState | None = None) -> Marks:
     """Score every row, reading from the device once. With ``rng``, rows are augmented as in training."""
     method.eval()
-    parts = map(method.predict, examples.in_order(method.scoring_batch, rng))
-    logits, targets = _joined(parts, len(examples))
+    if method.test_batch_norm:  # shuffled, so that every batch mixes the classes and the domains
+        logits = outputs(method, examples, pooled(len(examples), TEST_BATCH, stream("test batches")))
+        targets = upload(examples.y, logits.device)
+    else:
+        parts = map(method.predict, examples.in_order(method.scoring_batch, rng))
+        logits, targets = _joined(parts, len(examples))
     rows = torch.stack([cross_entropy(logits, targets, reduction="none"), logits.argmax(1) == targets])
     return Marks(*rows.cpu().numpy().astype(np.float64))
 
@@ -36,6 +44,23 @@ def embed(method: Method, examples: Examples) -> Tensor:
     """The features of every row, without augmentation."""
     method.eval()
     return _joined(((method.featurizer(batch.x),) for batch in examples.in_order()), len(examples))[0]
+
+
+@torch.no_grad()
+def outputs(method: Method, examples: Examples, plan: Sequence[Rows] | None = None) -> Tensor:
+    """The network's output for every row. Given a plan that covers them, batch norm uses its batches."""
+
+    def forward(batch: Batch) -> tuple[Tensor]:
+        with batch_statistics(method, plan is not None and len(batch.x) > 1):  # one row has no spread
+            return (method(batch.x),)
+
+    method.eval()
+    (found,) = _joined(
+        map(forward, examples.in_order() if plan is None else examples.batches(plan)), len(examples)
+    )
+    if plan is None:
+        return found
+    return found[upload(np.concatenate([rows.index for rows in plan]).argsort(), found.device)]
 
 
 def domain_means(values: Array, domain: Array, counts: Array | None = None) -> Array:

@@ -10,12 +10,14 @@ import torch
 
 from dgrepro import data as datasets
 from dgrepro.data import Array, Dataset
-from dgrepro.data.base import fingerprint
+from dgrepro.data.base import Indexed, fingerprint
 from dgrepro.data.cache import cached
 from dgrepro.data.images import Images
 from dgrepro.data.sources import SOURCES, locate
 from dgrepro.models.resnet import ResNet, architecture_of
 from dgrepro.spec import Part
+from dgrepro.streams import seed_hash
+from dgrepro.training.copies import Copies, with_copies
 from dgrepro.training.device import upload
 
 _MOST_IN_MEMORY = 2**24  # values; more are streamed like images
@@ -28,27 +30,38 @@ def load(dataset: Part, model: Part, seed: int, device: torch.device) -> Dataset
     """
     data, trunk = datasets.build(dataset, seed), dataset.options.get("trunk")
     if not (weights := trunk or model.options.get("weights")):
-        return data
+        return with_copies(data, seed, device)
     with locate(weights)[0].open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
     official = SOURCES[weights].files[0].checksum in (None, f"sha256:{checksum}")
     data = replace(
         data,
         fingerprint=fingerprint(np.array([data.fingerprint, checksum], "S")),
+        without_weights=data.fingerprint,
         altered="; ".join(filter(None, [data.altered, "" if official else f"unofficial {weights} weights"])),
     )
     if not trunk:
-        return data
+        return with_copies(data, seed, device)
     images = data.x
     assert isinstance(images, Images)
-    name = f"features-{images.key}-{checksum[:16]}"
-    features = cached(name, len(data.y), lambda first: _features(images, first, trunk, device))
-    small = prod(features.shape) <= _MOST_IN_MEMORY
-    return replace(data, x=features[np.arange(len(data.y))] if small else features, augmented=False)
+
+    def features(kind: str, copies: Copies | None) -> Indexed:
+        name = f"features-{images.key}-{checksum[:16]}{kind}"
+        stored = cached(name, len(data.y), lambda first: _features(images, copies, first, trunk, device))
+        return stored[np.arange(len(data.y))] if prod(stored.shape) <= _MOST_IN_MEMORY else stored
+
+    if data.frozen:  # the trunk is slow, so all seeds share seed 0's augmented copies
+        copies = Copies(images, data.frozen, 0, device)
+        data = replace(data, copies=features(f"-copies-{seed_hash(data.frozen)}", copies))
+    return replace(data, x=features("", None), augmented=False)
 
 
-def _features(images: Images, first: int, weights: str, device: torch.device) -> Iterator[Array]:
+def _features(
+    images: Images, copies: Copies | None, first: int, weights: str, device: torch.device
+) -> Iterator[Array]:
     trunk = ResNet(architecture_of(weights), weights).eval().requires_grad_(False).to(device)
     trunk.to(memory_format=torch.channels_last)
     for chunk in images.decoded(first, 8 if device.type == "cpu" else 256):
-        yield trunk((upload(chunk, device) / 255).contiguous(memory_format=torch.channels_last)).cpu().numpy()
+        x = copies.of(chunk, np.arange(first, first + len(chunk))) if copies else upload(chunk, device)
+        first += len(chunk)
+        yield trunk((x / 255).contiguous(memory_format=torch.channels_last)).cpu().numpy()

@@ -21,24 +21,24 @@ def pairs_drawn(table, epochs=60):
 
 
 def test_perfect_matches_are_every_example_of_the_same_object():
-    table = match_table(Y, DOMAIN, perfect_pairing(IDENTITY), rng())
+    table = match_table(Y, DOMAIN, perfect_pairing(IDENTITY))
     assert pairs_drawn(table) == {(0, 4), (1, 5), (1, 6), (2, 7), (2, 8), (3, 7), (3, 8)}
 
 
 def test_with_one_candidate_partners_never_change():
-    pairs = pairs_drawn(match_table(Y, DOMAIN, random_pairing(1, rng()), rng()))
+    pairs = pairs_drawn(match_table(Y, DOMAIN, random_pairing(1, rng())))
     assert sorted(b if Y[a] == 0 else a for a, b in pairs) == [2, 3, 4, 5, 6]
     assert all(Y[a] == Y[b] and (DOMAIN[a], DOMAIN[b]) == (0, 1) for a, b in pairs)
 
 
 def test_random_matches_leave_over_a_third_of_a_domain_unused():
     y, domain = np.zeros(4000, int), np.repeat([0, 1], 2000)
-    partners = match_table(y, domain, random_pairing(1, rng()), rng()).draw(rng())[1]
+    partners = match_table(y, domain, random_pairing(1, rng())).draw(rng())[1]
     assert len(set(partners)) / 2000 == pytest.approx(1 - 1 / np.e, abs=0.02)
 
 
 def test_batches_of_a_table_repeat_every_epoch_and_pooled_ones_do_not():
-    table, stream = match_table(Y, DOMAIN, random_pairing(1, rng()), rng()), rng()
+    table, stream = match_table(Y, DOMAIN, random_pairing(1, rng())), rng()
     first, second = ([rows.index.tolist() for rows in matched(table, 2, stream)] for _ in range(2))
     assert first == second
     assert [DOMAIN[index].tolist() for index in first] == [[0, 0, 1, 1], [0, 0, 1, 1], [0, 1]]
@@ -47,8 +47,6 @@ def test_batches_of_a_table_repeat_every_epoch_and_pooled_ones_do_not():
     assert sorted(first) == list(range(9))
 
 
-def test_a_missing_class_or_object_is_refused():
-    with pytest.raises(UsageError, match="lacks class 1"):
-        match_table(Y[:-2], DOMAIN[:-2], random_pairing(1, rng()), rng())
+def test_a_missing_object_is_refused():
     with pytest.raises(UsageError, match="no match"):
-        match_table(Y, DOMAIN, perfect_pairing(np.arange(9)), rng())
+        match_table(Y, DOMAIN, perfect_pairing(np.arange(9)))

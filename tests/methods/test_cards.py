@@ -7,7 +7,7 @@ import pytest
 
 from dgrepro.data import dataset
 from dgrepro.experiments.base import Setup
-from dgrepro.experiments.methods import METHODS, method_card, method_names
+from dgrepro.experiments.methods import FIRST_STAGES, METHODS, first_stage_of, method_card, method_names
 from dgrepro.experiments.search import SMALL_IMAGES, Hyper, draw_hparams
 from dgrepro.methods import OBJECTIVES
 from dgrepro.spec import Part, RunSpec, domainbed
@@ -31,8 +31,8 @@ def run(name, held_out=("-90%",), draw=0, partners=None):
 
 
 @cache
-def first_stage():
-    return run("drm-extractor").partners
+def first_stage(name):
+    return run(name).partners
 
 
 def check(record, name):
@@ -46,16 +46,19 @@ def check(record, name):
 
 def test_cards_and_objectives_agree():
     trained = {name for name, card in METHODS["domainbed"].items() if card.trains_as is None}
-    assert trained == set(OBJECTIVES["domainbed"]) - {"drm-extractor"}
+    assert trained == set(OBJECTIVES["domainbed"]) - set(FIRST_STAGES)
 
 
 @pytest.mark.parametrize("name", method_names("domainbed"))
 def test_it_trains(name):
-    partners = first_stage() if method_card("domainbed", name).balanced else None
+    stage = first_stage_of(method_card("domainbed", name))
+    partners = stage and first_stage(stage.name)
     check(run(name, partners=partners).record, name)
 
 
-@pytest.mark.parametrize("name", [name for name, card in METHODS["domainbed"].items() if not card.balanced])
+@pytest.mark.parametrize(
+    "name", [name for name, card in METHODS["domainbed"].items() if card.composes and not card.balanced]
+)
 def test_a_drawn_setting_trains_on_one_domain(name):
     """Leave-one-out needs this on Colored MNIST."""
     check(run(name, held_out=("+80%", "-90%"), draw=1).record, name)

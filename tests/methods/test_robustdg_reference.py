@@ -1,15 +1,21 @@
 """MatchDG's objectives against outputs of the authors' code, in float64."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from dgrepro.matching import quality
 from dgrepro.methods import Batch, Context, objective
 from dgrepro.methods.matches import match_penalty, ramp
+from dgrepro.methods.two_phase import contrastive_loss
 from dgrepro.models import Network
+from dgrepro.training.matches import inferred_table
 
 pytestmark = pytest.mark.reference
 
@@ -75,3 +81,90 @@ def test_match_objective(case, tolerance):
                 method.epoch = epoch
                 check(method.loss(batch), wanted, tolerance)
     check(torch.autograd.grad(loss, logits)[0], expected["grad"]["logits"], tolerance)
+
+
+def by_epoch(name, batch, hparams, case, tolerance):
+    """Check the whole objective at each epoch, and return the last."""
+    context = Context(PASS_THROUGH, 0, 0, batch.domains, hparams, "robustdg", case["hparams"]["epochs"])
+    method = objective("robustdg", name)(context)
+    for method.epoch, wanted in enumerate(case["expected"]["loss_by_epoch"]):
+        check(loss := method.loss(batch), wanted, tolerance)
+    return loss
+
+
+@pytest.mark.parametrize(("case", "tolerance"), cases("matchdg_phase1"))
+def test_phase_1(case, tolerance):
+    z, y, tau = leaf(case["inputs"]["embeddings"]), case["inputs"]["y"], case["hparams"]["tau"]
+    check(
+        contrastive_loss(z.transpose(0, 1), torch.tensor(y), tau),
+        case["expected"]["contrastive_loss"],
+        tolerance,
+    )
+    hparams = {"temperature": tau, "embedding": "features"}
+    loss = by_epoch("phase-1", matched_batch(z, y), hparams, case, tolerance)
+    check(torch.autograd.grad(loss, z)[0], case["expected"]["grad"]["embeddings"], tolerance)
+
+
+@pytest.mark.parametrize(("case", "tolerance"), cases("matchdg_phase2"))
+def test_phase_2(case, tolerance, monkeypatch):
+    # Every table uses the squared distance, so the others are reached by changing the default.
+    monkeypatch.setattr(match_penalty, "__defaults__", (case["hparams"]["pos_metric"],))
+    inputs = case["inputs"]
+    logits, plain, y = leaf(inputs["logits"]), leaf(inputs["plain_logits"]), torch.tensor(inputs["plain_y"])
+    pooled = Batch(plain, y, torch.zeros_like(y), plain.new_ones(len(y)), len(y), 1)
+    batch = replace(matched_batch(logits, inputs["y"]), pooled=pooled)
+    loss = by_epoch("matchdg", batch, {"match_weight": case["hparams"]["penalty_ws"]}, case, tolerance)
+    for name, slope in zip(
+        ("logits", "plain_logits"), torch.autograd.grad(loss, (logits, plain)), strict=True
+    ):
+        check(slope, case["expected"]["grad"][name], tolerance)
+
+
+@pytest.mark.parametrize(("case", "tolerance"), cases("irm"))
+def test_irm(case, tolerance):
+    logits, given = leaf(case["inputs"]["logits"]), case["hparams"]
+    hparams = {"penalty_weight": given["penalty_irm"], "penalty_epoch": given["penalty_s"] + 1}
+    loss = by_epoch("irm", matched_batch(logits, case["inputs"]["y"]), hparams, case, tolerance)
+    check(torch.autograd.grad(loss, logits)[0], case["expected"]["grad"]["logits"], tolerance)
+
+
+@pytest.mark.parametrize(("case", "tolerance"), cases("csd"))
+def test_csd(case, tolerance):
+    inputs, expected = case["inputs"], case["expected"]
+    y, domain = torch.tensor(inputs["y"]), torch.tensor(inputs["domain"])
+    given = {name: leaf(inputs[name]) for name in expected["grad"]}
+    z, heads, biases, of_domain = (
+        given[n] for n in ("features", "head_weights", "head_biases", "domain_coefficients")
+    )
+    method = objective("robustdg", "csd")(
+        Context(replace(PASS_THROUGH, features=z.shape[1]), 0, heads.shape[2], len(of_domain), {})
+    )
+    weights = {"head.weight": heads[0].T, "head.bias": biases[0], "of_common": given["common_coefficient"]}
+    weights |= {"specific.weight": heads[1].T, "specific.bias": biases[1], "of_domain": of_domain[:, 0]}
+    check(torch.func.functional_call(method, weights, z), expected["common_logits"], tolerance)
+
+    method.forward = method.loss
+    batch = Batch(z, y, domain, z.new_ones(len(z)), len(z), len(of_domain))
+    loss = torch.func.functional_call(method, weights, (batch,))
+    check(loss, expected["loss"], tolerance)
+    for name, slope in zip(given, torch.autograd.grad(loss, list(given.values())), strict=True):
+        check(slope, expected["grad"][name], tolerance)
+
+
+@pytest.mark.parametrize(("case", "tolerance"), cases("match_metrics"))
+def test_match_metrics(case, tolerance):
+    domains, expected, top = case["inputs"]["domains"], case["expected"], case["hparams"]["top_k"]
+    z, y, identity = (np.concatenate([d[key] for d in domains]) for key in ("embeddings", "y", "object"))
+    sizes = [len(d["y"]) for d in domains]
+    z, domain = torch.tensor(z), np.repeat(np.arange(len(sizes)), sizes)
+
+    ranks = quality.true_ranks(z, y, domain, identity)
+    assert sorted(ranks) == expected["sorted_ranks"]
+    wanted = expected["overlap_percent"] / 100, expected["top_k_overlap_percent"] / 100, expected["mean_rank"]
+    assert list(quality.metrics(ranks, top).values()) == pytest.approx(
+        wanted, abs=1e-6
+    )  # records are rounded
+
+    table = inferred_table(z, SimpleNamespace(y=y, domain=domain), 1)
+    within = table.draw(np.random.RandomState(0)).T - (np.cumsum(sizes) - sizes)
+    assert within.tolist() == expected["nearest_matches"]

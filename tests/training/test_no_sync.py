@@ -4,6 +4,8 @@ Tensors on torch's ``meta`` device have shapes and no values. There, any read by
 does any shape that depends on the data.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -76,8 +78,13 @@ def batches(device, count, partners=False):
     return train.batches(samplers.with_partners(anchors, rows, np.full(len(rows), 0.5), 1.0, rng))
 
 
+def with_extras(batch):
+    """What MatchDG's phase 2 and MDGHybrid are given as well."""
+    return replace(batch, pooled=replace(batch, plain=batch.x))
+
+
 def trace(method, batch, step=0, epoch=0):
-    method.step, method.epoch = step, epoch
+    method.step, method.epoch, batch = step, epoch, with_extras(batch)
     with Watch() as watch:
         loss = method.update(batch)
     assert (loss.device, loss.shape) == (batch.x.device, ())
@@ -144,7 +151,7 @@ def test_the_check_catches_a_wait(slip):
 def test_cuda_reports_no_wait(protocol, name):
     device = torch.device("cuda:0")
     method = new_method(OBJECTIVES[protocol][name], protocol, name, device)
-    first, *later = batches(device, 1 + len(MOMENTS))
+    first, *later = map(with_extras, batches(device, 1 + len(MOMENTS)))
     method.update(first)
     torch.cuda.set_sync_debug_mode("error")
     try:

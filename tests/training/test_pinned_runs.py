@@ -32,11 +32,17 @@ def identity(spec):
 
 def measured(task):
     record = execute(task).record
-    return {"first": record.losses, **record.scores, **record.probes}
+    return {
+        "first": record.losses,
+        **record.scores,
+        **{name: v for name, v in record.probes.items() if name != "match-pictures"},
+    }
 
 
 def tolerance(name):
     """Other processors round differently, which can flip a prediction or the sign of a tiny gradient."""
+    if "rank" in name or name == "match-quality":
+        return {"abs": 0.1}
     return {"rel": 1e-3} if name == "first" else {"rel": 5e-3} if name.endswith("/loss") else {"abs": 0.03}
 
 

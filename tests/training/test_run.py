@@ -10,24 +10,8 @@ from dgrepro.data import build
 from dgrepro.spec import Part
 from dgrepro.task import Task
 from dgrepro.training import run
-from dgrepro.training.examples import sources_of
-from dgrepro.training.loop import Trainer
 from dgrepro.training.run import execute
-from tests.support import EVERY_METHOD, results, smoke_task
-
-CPU = torch.device("cpu")
-
-
-def with_hparams(task, **hparams):
-    method = task.spec.method
-    return replace(
-        task, spec=replace(task.spec, method=replace(method, options={**method.options, **hparams}))
-    )
-
-
-def trainer(task):
-    data = build(task.spec.dataset, task.spec.seed)
-    return Trainer(task.spec, sources_of(data, task.spec.held_out, CPU), task.partners, "float32")
+from tests.support import EVERY_METHOD, data_of, results, smoke_task, trainer, with_hparams
 
 
 def scrambled(data):
@@ -35,18 +19,19 @@ def scrambled(data):
     held_out, x, y = data.domains[-1], data.x.copy(), data.y.copy()
     rows = np.r_[held_out.train, held_out.validation, held_out.test]
     x[rows], y[rows] = np.random.RandomState(0).uniform(0, 255, x[rows].shape), 0
-    return replace(data, x=x, y=y)
+    copies = None if data.copies is None else np.where((x == data.x), data.copies, x)
+    return replace(data, x=x, y=y, copies=copies)
 
 
-@pytest.mark.parametrize(("protocol", "method"), EVERY_METHOD)
+@pytest.mark.parametrize(("protocol", "method"), [each for each in EVERY_METHOD if "phase-1" not in each[1]])
 def test_the_held_out_domain_affects_only_its_own_scores(protocol, method):
     task = smoke_task(protocol, method)
     task = replace(task, spec=task.spec.with_probes("test-curve"))
-    data = build(task.spec.dataset, task.spec.seed)
+    data = data_of(task)
     plain, other = (execute(task, version).record for version in (data, scrambled(data)))
     differing = {name.split("/")[0] for name in plain.scores if plain.scores[name] != other.scores[name]}
     assert plain.losses == other.losses
-    assert {"test"} <= differing <= {"test", "test-validation"}
+    assert {"test"} <= differing <= {"test", "test-validation", "running-test"}
 
 
 def test_the_held_out_domain_does_not_affect_the_partners():
@@ -60,22 +45,23 @@ def test_the_held_out_domain_does_not_affect_the_partners():
 @pytest.mark.parametrize(("protocol", "method"), EVERY_METHOD)
 def test_a_resumed_run_gives_the_same_record(protocol, method, monkeypatch, home):
     task = smoke_task(protocol, method)
-    whole = execute(task).record
-    save = run.save
+    whole, partners = vars(execute(task)).values()
+    save, stop = run.save, min(2, len(whole.steps) - 1)
 
     def save_then_stop(path, key, history, method):
         save(path, key, history, method)
-        if len(history.steps) == 2:
+        if len(history.steps) == stop:
             raise KeyboardInterrupt
 
     monkeypatch.setenv("DGREPRO_SAVE_SECONDS", "0")
     monkeypatch.setattr(run, "save", save_then_stop)
     with pytest.raises(KeyboardInterrupt):
         execute(task)
-    resumed = execute(task).record
+    resumed, again = vars(execute(task)).values()
 
-    assert resumed.provenance["resumed_at"] == whole.steps[1]
+    assert resumed.provenance["resumed_at"] == whole.steps[stop - 1]
     assert results(resumed) == results(whole)
+    np.testing.assert_equal(again, partners)
     assert not list(home.rglob("*.safetensors"))
 
 
@@ -106,7 +92,7 @@ def test_drm_without_its_partners_weight_is_erm_on_the_same_anchors():
 
 def test_drms_loss_divides_by_the_anchors_alone():
     stage = trainer(with_hparams(smoke_task("domainbed", "drm"), match_data=0.5))
-    (batch,) = stage.sources.train.batches(stage._plan(0))
+    (batch,) = stage._feed.batches(0)
     losses = cross_entropy(stage.method(batch.x), batch.y, reduction="none").detach()
     anchors, partners = losses[batch.weight == 1], losses[batch.weight == 0.5]
     assert len(anchors) == 16 >= len(partners) > 0
@@ -135,7 +121,7 @@ def test_the_slab_discriminators_take_turns_by_epoch(method, main_epochs):
 
 def test_the_slab_gradient_penalty_has_the_authors_slip():
     stage = trainer(smoke_task("robustdg", "dann"))
-    batch, method = next(stage.sources.train.batches(stage._plan(1))), stage.method
+    batch, method = next(stage._feed.batches(1)), stage.method
     z = method.featurizer(batch.x)
     logits = method.discriminator(z)
     (slope,) = torch.autograd.grad(logits.softmax(1).gather(1, batch.domain[:, None]).sum(), z)
@@ -163,7 +149,7 @@ def test_methods_that_cannot_apply_say_why():
     with pytest.raises(UsageError, match="needs 2 training domains"):
         execute(Task(replace(first, held_out=("+80%", "-90%"))))
     task = smoke_task("robustdg", "perfmatch")
-    with pytest.raises(UsageError, match="needs object identities"):
+    with pytest.raises(UsageError, match="need object identities"):
         execute(task, replace(build(task.spec.dataset, 0), factors={}))
     with pytest.raises(UsageError, match="another copy of the data"):
         execute(replace(smoke_task("domainbed", "drm"), data="elsewhere"))

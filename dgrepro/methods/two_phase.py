@@ -1,0 +1,78 @@
+"""MatchDG itself: a contrastive phase 1 that infers the matches, and the classifiers that then use them."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, softplus
+
+from dgrepro.errors import UsageError
+from dgrepro.methods.base import Batch, Context, Inputs, Method, Sampler
+from dgrepro.methods.matches import RandMatch, ramp
+
+
+def contrastive_loss(z: Tensor, y: Tensor, temperature: float) -> Tensor:
+    """For matched embeddings [domain, row, value] and each row's class. Other classes are the negatives."""
+    domains, rows = z.shape[:2]
+    z = normalize(z, dim=2, eps=1e-8)
+    flat, labels = z.flatten(0, 1), y.repeat(domains)
+    similarity = flat @ flat.T / temperature
+    # The lowest finite value, since minus infinity would give a batch of one class a NaN gradient.
+    negative = similarity.masked_fill(labels[:, None] == labels, torch.finfo(z.dtype).min).logsumexp(1)
+    positive = torch.einsum("arv,prv->apr", z, z) / temperature
+    terms = softplus(negative.view(domains, 1, rows) - positive, threshold=50)
+    across = 1 - torch.eye(domains, device=z.device)[..., None]
+    # The authors' code counts one term too many.
+    return (terms * across).sum() / (domains * (domains - 1) * rows + 1)
+
+
+class Phase1(Method):
+    """Learns an embedding in which matches are close. After each checkpoint, it infers the matches anew."""
+
+    sampler: ClassVar[Sampler] = "random-matches"
+    fewest_domains = 2
+    is_first_stage = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        if not self.hparams["temperature"] > 0:
+            raise UsageError(f"The temperature must be above 0, not {self.hparams['temperature']}.")
+        if self.hparams["embedding"] == "features":
+            self.head = nn.Identity()
+
+    def loss(self, batch: Batch) -> Tensor:
+        z, y = batch.by_domain(self(batch.x)), batch.by_domain(batch.y)[0]
+        return ramp(self.epoch, self.context.epochs) * contrastive_loss(z, y, self.hparams["temperature"])
+
+
+class PerfectPhase1(Phase1):
+    """Starts from the true matches, and is selected by them too."""
+
+    sampler = "perfect-matches"
+    inputs: ClassVar[Inputs] = "plain"
+
+
+class MatchDG(RandMatch):
+    """Phase 2: RandMatch's loss on the inferred matches, plus the cross-entropy of an ordinary batch."""
+
+    sampler: ClassVar[Sampler] = "inferred-matches"
+    takes_pooled = True
+
+    def loss(self, batch: Batch) -> Tensor:
+        assert batch.pooled is not None
+        return super().loss(batch) + self.pooled_loss(batch.pooled)
+
+    def pooled_loss(self, batch: Batch) -> Tensor:
+        return batch.risk(self(batch.x))
+
+
+class MDGHybrid(MatchDG):
+    """Also pulls each augmented copy towards its plain image, which is a match known to be true."""
+
+    inputs: ClassVar[Inputs] = "both"
+
+    def pooled_loss(self, batch: Batch) -> Tensor:
+        assert batch.plain is not None
+        logits = self(batch.x)
+        apart = (logits - self(batch.plain)).square().sum(1).mean()
+        return batch.risk(logits) + self.hparams["augmentation_weight"] * apart

@@ -1,0 +1,198 @@
+"""MatchDG's training: its two phases, its frozen copies, its batch norm and its schedule."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from dgrepro import Study, UsageError, plan
+from dgrepro.data import Dataset, build
+from dgrepro.data.base import Frozen
+from dgrepro.matching import quality
+from dgrepro.matching.tables import MatchTable
+from dgrepro.methods.two_phase import contrastive_loss
+from dgrepro.selection import choose_checkpoint, running_accuracy
+from dgrepro.spec import robustdg
+from dgrepro.task import Task
+from dgrepro.training.copies import Copies, with_copies
+from dgrepro.training.run import execute
+from dgrepro.training.scoring import mark, outputs
+from tests.support import CPU, data_of, smoke_task, trainer, with_hparams
+
+
+def first_batch(stage, epoch=0):
+    return next(stage._feed.batches(epoch))
+
+
+def true_share(stage):
+    """How many partners in the present table show their base image's object."""
+    shown = stage.sources.train.factors["identity"][stage._feed._table.draw(np.random.RandomState(0))]
+    return (shown[1:] == shown[0]).mean()
+
+
+def test_phase_1_infers_better_matches_than_it_began_with():
+    task = smoke_task("robustdg", "phase-1")
+    stage = trainer(task, replace(data_of(task), frozen=None))  # crops of noise have nothing in common
+    stage.advance(0)
+    random = true_share(stage)
+    stage.advance(1)
+    assert random < 0.25 < 0.5 < true_share(stage)
+
+
+def test_phase_1_hands_on_the_nearest_of_each_class_in_every_domain():
+    stage = trainer(with_hparams(smoke_task("robustdg", "phase-1"), candidates=3))
+    table, train = MatchTable(**stage.match()), stage.sources.train_copies
+    z = outputs(stage.method, train).double()
+    for row, base in enumerate(table.candidates[table.start[0]]):
+        for domain in range(1, 5):
+            others = np.flatnonzero((train.domain == domain) & (train.y == train.y[base]))
+            nearest = others[(z[others] - z[base]).norm(dim=1).argsort()[:3]]
+            assert set(table.candidates[table.start[domain, row] :][: table.count[domain, row]]) == set(
+                nearest
+            )
+
+
+def test_the_held_out_domains_do_not_affect_the_matches():
+    task = smoke_task("robustdg", "phase-1")
+    data = build(task.spec.dataset, 0)
+    x = data.x.copy()
+    for domain in (d for d in data.domains if d.name in task.spec.held_out):
+        x[domain.train[0] : domain.test[-1] + 1] = 7
+    plain, other = (execute(task, with_copies(replace(data, x=each), 0, CPU)) for each in (data.x, x))
+    assert (plain.record.scores, plain.record.probes) == (other.record.scores, other.record.probes)
+    np.testing.assert_equal(plain.partners, other.partners)
+
+
+@pytest.mark.parametrize("percent", [25, 75])
+def test_a_fraction_of_the_matches_is_true(percent):
+    study = Study("matchdg/fractions-mnist", scale="smoke", methods=f"perfmatch-{percent}", seeds=1)
+    (spec,) = plan(study)
+    spec = replace(spec, dataset=replace(spec.dataset, options={**spec.dataset.options, "rows": 600}))
+    assert true_share(trainer(Task(spec))) == pytest.approx(percent / 100, abs=0.03)
+
+
+def test_mdghybrid_adds_the_distance_of_each_copy_from_its_original():
+    stage = trainer(
+        with_hparams(smoke_task("robustdg", "mdghybrid"), match_weight=0.0, augmentation_weight=3.0)
+    )
+    batch, g = first_batch(stage), stage.method
+    pooled = batch.pooled
+    every_copy, every_plain = (
+        torch.cat([b.x for b in e.in_order()]) for e in (stage.sources.train_copies, stage.sources.train)
+    )
+    rows = torch.cdist(pooled.x.flatten(1), every_copy.flatten(1)).argmin(1)
+    assert torch.equal(pooled.x, every_copy[rows])
+    assert torch.equal(pooled.plain, every_plain[rows])
+    assert (len(batch.x), len(pooled.x)) == (3 * 16, 16)
+    expected = cross_entropy(g(batch.x), batch.y) + cross_entropy(g(pooled.x), pooled.y)
+    expected += 3 * (g(pooled.x) - g(pooled.plain)).square().sum() / 16
+    torch.testing.assert_close(g.loss(batch), expected)
+
+
+def test_training_reads_copies_only_where_the_data_says_so():
+    task = smoke_task("robustdg", "csd")
+    data = data_of(task)
+    blank = replace(data, copies=np.zeros_like(data.x))
+    assert not first_batch(trainer(task, blank)).x.any()
+    assert first_batch(trainer(task, replace(blank, frozen=Frozen(trained_on=False)))).x.any()
+    assert first_batch(trainer(smoke_task("robustdg", "phase-1-perfect"), blank)).x.any()
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_a_copy_is_the_same_whenever_and_however_it_is_read(colour):
+    x = np.random.RandomState(0).randint(256, size=(40, 3, 10, 10)).astype(np.uint8)
+    frozen = Frozen(colour=colour)
+    whole = with_copies(Dataset(x, np.zeros(40), 1, (), "", frozen=frozen), 0, CPU).copies
+    rows = np.array([31, 2, 31, 17])
+    assert np.abs(Copies(x, frozen, 0, CPU)[rows].numpy() - whole[rows].astype(int)).max() <= 1
+    assert (whole != x).mean() > 0.8
+    assert (Copies(x, frozen, 1, CPU)[rows].numpy() != whole[rows]).mean() > 0.8
+
+
+def test_half_of_the_copies_are_mirrored_unless_that_is_turned_off():
+    ramp = np.tile(np.arange(0, 250, 25, dtype=np.uint8), (400, 1, 10, 1))
+    both, upright = (Copies(ramp, Frozen(mirror=m), 0, CPU)[np.arange(400)] for m in (True, False))
+    mirrored = both[:, 0, 0, 0] > both[:, 0, 0, -1]
+    assert mirrored.float().mean() == pytest.approx(0.5, abs=0.07)
+    assert (torch.where(mirrored.view(-1, 1, 1, 1), both.flip(3), both).int() - upright).abs().max() <= 1
+
+
+def test_scoring_normalises_by_the_batch_and_leaves_the_model_alone():
+    stage = trainer(smoke_task("robustdg", "csd"))
+    stage.advance(0)
+    method, examples = stage.method, stage.sources.validation
+    before = {name: value.clone() for name, value in method.state_dict().items()}
+    losses = mark(method, examples).loss
+    assert all(torch.equal(before[name], value) for name, value in method.state_dict().items())
+    x, y = torch.cat([batch.x for batch in examples.in_order()]), torch.tensor(examples.y)
+    running, by_batch = (
+        cross_entropy(method.train(mode)(x), y, reduction="none").detach() for mode in (False, True)
+    )
+    assert losses == pytest.approx(by_batch.numpy(), abs=1e-5)
+    assert losses != pytest.approx(running.numpy(), abs=1e-2)
+
+
+def test_a_record_has_both_selections_and_with_batch_norm_both_statistics():
+    normed, plain = (execute(smoke_task("robustdg", name)).record for name in ("csd", "erm"))
+    assert None not in normed.scores["test/accuracy/0"]
+    assert running_accuracy(choose_checkpoint(normed, "validation")) is not None
+    assert running_accuracy(choose_checkpoint(plain, "validation")) is None
+
+
+def test_halving_the_learning_rate_drops_the_momentum():
+    task = smoke_task("robustdg", "erm")
+    stage = trainer(replace(task, spec=replace(task.spec, protocol=robustdg(4, halve_after=(0, 2)))))
+    optimizer, seen = stage.method.optimizers["main"], []
+    for epoch in range(4):
+        stage._schedule(epoch)
+        seen.append((optimizer.param_groups[0]["lr"], bool(optimizer.state)))
+        stage.advance(epoch)
+    assert seen == [(0.1, False), (0.05, False), (0.05, True), (0.025, False)]
+
+
+@pytest.mark.parametrize(("y", "temperature"), [([0, 0, 0], 0.05), ([0, 1, 1], 1e-4), ([0, 1, 1], 1e-9)])
+def test_one_class_or_a_low_temperature_gives_no_nan(y, temperature):
+    z = torch.randn(2, 3, 4, generator=torch.Generator().manual_seed(0))
+    z[0, 0] = 0
+    loss = contrastive_loss(z.requires_grad_(), torch.tensor(y), temperature)
+    assert torch.autograd.grad(loss, z)[0].isfinite().all()
+    assert loss == 0 if len(set(y)) == 1 else 0 < loss < torch.inf
+
+
+def test_phase_1_skips_batches_of_one_class():
+    stage = trainer(with_hparams(smoke_task("robustdg", "phase-1"), batch_size=2))
+    classes = [len(batch.y.unique()) for batch in stage._feed.batches(0)]
+    assert set(classes) == {2}
+    assert len(classes) < 12
+
+
+def test_a_class_that_validation_lacks_in_one_domain_does_no_harm():
+    task = smoke_task("robustdg", "phase-1")
+    data = data_of(task)
+    domains = [replace(d, validation=d.validation[:1]) if d.name == "30" else d for d in data.domains]
+    assert not execute(task, replace(data, domains=tuple(domains))).record.diverged
+
+
+def test_what_cannot_apply_says_why():
+    task = smoke_task("robustdg", "phase-1")
+    data = data_of(task)
+    lacking = [replace(d, train=d.train[data.y[d.train] != 1]) if d.name == "30" else d for d in data.domains]
+    alone = replace(task, spec=replace(task.spec, held_out=("0", "15", "30", "45", "60", "90")))
+    hybrid = smoke_task("robustdg", "mdghybrid")
+    for arguments, message in [
+        ((task, replace(data, domains=tuple(lacking))), "30 lacks class 1"),
+        ((task, replace(data, y=np.zeros_like(data.y))), "two classes or more"),
+        ((alone,), "needs 2 training domains"),
+        ((with_hparams(task, temperature=0),), "temperature must be above 0"),
+        ((hybrid, replace(data_of(hybrid), copies=None)), "needs an augmented copy"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            execute(*arguments)
+
+
+def test_a_copy_ranks_its_original_within_its_class():
+    plain, y = torch.tensor([[0.0], [1], [2], [1.1]]), np.array([0, 0, 0, 1])
+    copies = torch.tensor([[0.1], [1.6], [0.2], [9]])
+    assert quality.copy_ranks(copies, plain, y).tolist() == [0, 1, 2, 0]
