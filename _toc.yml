@@ -1,6 +1,10 @@
 format: jb-book
 root: book/index
 parts:
+  - caption: The findings
+    chapters:
+      - file: book/runs/claims
+      - file: book/runs/audit
   - caption: The ideas
     chapters:
       - file: book/runs/live
@@ -8,17 +12,20 @@ parts:
       - file: book/methods/matchdg
       - file: book/methods/baselines
       - file: book/data
-  - caption: Results
+  - caption: The DRM paper
     chapters:
       - file: book/runs/colored-mnist
       - file: book/runs/explanations
       - file: book/runs/correlation-shift
       - file: book/runs/domainbed
+  - caption: The MatchDG report
+    chapters:
       - file: book/runs/slab
   - caption: Manual
     chapters:
       - file: book/guide/running
       - file: book/guide/records
+      - file: book/guide/importing
       - file: book/guide/speed
       - file: book/api
       - file: book/references
