@@ -14,7 +14,7 @@ ORACLE_BEST = "oracle-best"
 
 RULES = {
     VALIDATION: "training-domain validation",
-    BALANCED: "training-domain validation, balanced with DRM's partners",
+    BALANCED: "training-domain validation, balanced by DRM's stage 1",
     LEAVE_ONE_OUT: "leave-one-domain-out validation",
     ORACLE_LAST: "an oracle: the held-out domain picks among last checkpoints",
     ORACLE_BEST: "an oracle: the best test accuracy at any checkpoint",

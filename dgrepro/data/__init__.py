@@ -1,6 +1,6 @@
 """Data builders. Importing this package does not load torch."""
 
-from dgrepro.data import chars74k, colored, correlated, photos, rotated, slab, turned, xrays
+from dgrepro.data import chars74k, colored, correlated, photos, rotated, slab, turned, uneven, xrays
 from dgrepro.data.base import Array, DataCard, Dataset, Domain
 from dgrepro.data.stand_in import stand_in
 from dgrepro.errors import check_name
@@ -8,7 +8,7 @@ from dgrepro.spec import Part, RunSpec
 
 __all__ = ["DATASETS", "Array", "DataCard", "Dataset", "Domain", "build", "dataset", "sources_of"]
 
-_FAMILIES = colored, correlated, rotated, photos, slab, turned, xrays, chars74k
+_FAMILIES = colored, uneven, correlated, rotated, photos, slab, turned, xrays, chars74k
 DATASETS = {card.name: card for family in _FAMILIES for card in family.CARDS}
 
 

@@ -8,17 +8,23 @@ from dgrepro.streams import stream
 
 # The chance that the colour disagrees with the label, by environment.
 COLOUR_FLIPS = {"+90%": 0.1, "+80%": 0.2, "-90%": 0.9}
+GAP = 10
 LABEL_NOISE = 0.25
 
 
-def colored_mnist(seed: int, size: int = 28) -> Dataset:
+def flip_percents(gap: int) -> Array:
+    """``COLOUR_FLIPS`` in percent, with the two training environments ``gap`` points apart."""
+    return np.array([10, 10 + gap, 90])
+
+
+def colored_mnist(seed: int, size: int = 28, gap: int = GAP) -> Dataset:
     """DomainBed's Colored MNIST. A ``size`` of 14 averages each 2 x 2 block of pixels."""
     images, digits, source = load_mnist()
     rng = stream(seed, "data")
     order = rng.permutation(len(images))
     count = len(COLOUR_FLIPS)
     rows = [np.arange(position, len(images), count) for position in range(count)]
-    flips = np.resize(list(COLOUR_FLIPS.values()), len(images))
+    flips = np.resize(flip_percents(gap) / 100, len(images))
     x, y, factors = _colour(shrink(images, size)[order], digits[order], flips, rng)
     return Dataset(x, y, 2, holdout_domains(COLOUR_FLIPS, rows, seed), source, factors)
 

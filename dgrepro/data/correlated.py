@@ -9,7 +9,7 @@ import numpy as np
 from dgrepro.data import rendered
 from dgrepro.data.base import Array, DataCard, Dataset, Domain, fingerprint, holdout_domains
 from dgrepro.data.cache import content_hash
-from dgrepro.data.colored import COLOUR_FLIPS, LABEL_NOISE
+from dgrepro.data.colored import COLOUR_FLIPS, GAP, LABEL_NOISE, flip_percents
 from dgrepro.data.images import Images, image_files
 from dgrepro.data.sources import SOURCES, locate
 from dgrepro.errors import UsageError
@@ -24,12 +24,12 @@ def shapes3d(seed: int, size: int = 28) -> Dataset:
     return _from_renders(rendered.shapes3d(*locate("3dshapes"), size), seed)
 
 
-def dsprites(seed: int, size: int = 28, grid: bool = False) -> Dataset:
+def dsprites(seed: int, size: int = 28, grid: bool = False, gap: int = GAP) -> Dataset:
     """The class is the sprite's vertical half of the image; the spurious factor is its horizontal half.
 
     With ``grid``, only every fourth orientation and every second position are used.
     """
-    return _from_renders(rendered.dsprites(*locate("dsprites"), size, grid), seed)
+    return _from_renders(rendered.dsprites(*locate("dsprites"), size, grid), seed, gap)
 
 
 def celeba(label: str, attribute: str, seed: int, size: int = 224) -> Dataset:
@@ -42,7 +42,7 @@ def celeba(label: str, attribute: str, seed: int, size: int = 224) -> Dataset:
 
 
 def correlate(
-    true_class: Array, spurious: Array, seed: int, most: int | None = None
+    true_class: Array, spurious: Array, seed: int, most: int | None = None, gap: int = GAP
 ) -> tuple[Array, Array, tuple[Domain, ...]]:
     """The authors' recipe: three disjoint, class-balanced domains with Colored MNIST's correlations.
 
@@ -59,11 +59,11 @@ def correlate(
     rows = order[np.sort(np.concatenate([cell[:each] for cell in cells]))]
     y = true_class[rows] ^ (rng.random_sample(len(rows)) < LABEL_NOISE)
     cell = 2 * y + spurious[rows]
-    # Tenths of each domain's half that go to each cell; whole numbers keep the rounding exact.
-    flips = np.array([round(10 * flip) for flip in COLOUR_FLIPS.values()])
-    tenths = np.stack([10 - flips, flips, flips, 10 - flips])
-    total = min(np.bincount(cell, minlength=4) * 60 // tenths.sum(1))
-    room = [[ceil(total * share / 60) for share in shares] for shares in tenths]
+    # The percent of each domain's half that goes to each cell; whole numbers keep the rounding exact.
+    flips = flip_percents(gap)
+    percents = np.stack([100 - flips, flips, flips, 100 - flips])
+    total = min(np.bincount(cell, minlength=4) * 600 // percents.sum(1))
+    room = [[ceil(total * share / 600) for share in shares] for shares in percents]
     domain = np.full(len(rows), -1)
     for row, (c, draw) in enumerate(zip(cell.tolist(), rng.random_sample(len(rows)).tolist(), strict=True)):
         if free := [d for d, places in enumerate(room[c]) if places]:
@@ -74,8 +74,8 @@ def correlate(
     return rows[kept], y[kept], holdout_domains(COLOUR_FLIPS, members, seed)
 
 
-def _from_renders(renders: rendered.Renders, seed: int) -> Dataset:
-    rows, y, domains = correlate(renders.true_class, renders.spurious, seed, MOST_A_CELL)
+def _from_renders(renders: rendered.Renders, seed: int, gap: int = GAP) -> Dataset:
+    rows, y, domains = correlate(renders.true_class, renders.spurious, seed, MOST_A_CELL, gap)
     factors = {"spurious": renders.spurious[rows], "true-class": renders.true_class[rows]}
     return Dataset(renders.images(rows), y, 2, domains, renders.fingerprint, factors, renders.altered)
 

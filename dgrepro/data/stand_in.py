@@ -9,9 +9,18 @@ from dgrepro.streams import stream
 
 
 def stand_in(
-    card: DataCard, seed: int, rows: int, size: int, matched: bool = False, angles: Sequence[str] = ()
+    card: DataCard,
+    seed: int,
+    rows: int,
+    size: int,
+    matched: bool = False,
+    angles: Sequence[str] = (),
+    **_: object,
 ) -> Dataset:
-    """A noisy pattern for each class, and a bright top row whose link to the label weakens by domain."""
+    """A noisy pattern for each class, and a bright top row whose link to the label weakens by domain.
+
+    It ignores a builder's other options.
+    """
     if matched:
         return _matched(card, seed, rows, size, angles or card.domains)
     rng = stream(seed, "data")

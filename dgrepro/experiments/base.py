@@ -100,14 +100,18 @@ class Setup:
             method, self.model
         )
 
-    def method(self, card: MethodCard, draw: int, seed: int) -> Part:
+    def method(self, card: MethodCard, draw: int, seed: int, **changes: Any) -> Part:
         """The part of a spec that holds a method and one draw of its hyperparameters."""
         steps = self.protocol.options.get("steps", PUBLISHED_STEPS)
         common = {**self.space, **self.space_by_method.get(card.name.partition("+")[0], {})}
-        values = draw_hparams(card.space(common), draw, seed, steps)
-        for name, value in self.hparams.get(card.name, {}).items():
+        space = card.space(common)
+        values = draw_hparams(space, draw, seed, steps)
+        for name, value in {**self.hparams.get(card.name, {}), **changes}.items():
             values[check_name(name, values, f"hyperparameter of {card.name}")] = value
-        return Part(card.name, values, card.revision)
+        stated = {
+            n: value for n, value in values.items() if not space[n].optional or value != space[n].default
+        }
+        return Part(card.name, stated, card.revision)
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,7 @@ class Experiment:
         settings: Its columns.
         scales: Its setup at each scale. Without ``laptop``, the published protocol is cheap enough.
         average: Whether it has a column for the mean of the others.
+        variants: Rows that only this table has.
     """
 
     name: str
@@ -133,6 +138,7 @@ class Experiment:
     settings: tuple[Setting, ...]
     scales: Mapping[str, Setup]
     average: bool = False
+    variants: tuple[MethodCard, ...] = ()
 
     def scale(self, wanted: str | None) -> str:
         """The scale that serves a request."""

@@ -1,11 +1,23 @@
 """The methods under DomainBed's protocol, with the defaults and search ranges that were published."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from dgrepro.experiments.search import Hyper, MethodCard, Space, one_of, plus, power, uniform, whole_power
 
-EXTRACTOR = MethodCard("drm-extractor", "DRM stage 1", plus(unit_length=Hyper(True)))
+_MATCHING = {"unit_length": Hyper(True), "match_on": Hyper("features", optional=True)}
+EXTRACTOR = MethodCard("drm-extractor", "DRM stage 1", plus(**_MATCHING))
+# Stands in for stage 1 in the ablations. With a learning rate of 0, its network stays as it was drawn.
+UNTRAINED = MethodCard("drm-untrained", "No stage 1", plus(**_MATCHING, lr=Hyper(0.0)))
+NEIGHBOURS = MethodCard(
+    "drm-neighbours", "Stage 1, with neighbours", plus(**_MATCHING, neighbours=Hyper(300))
+)
 DRM = MethodCard("drm", "DRM", plus(match_data=Hyper(1.0, uniform(0, 1))), passes=2, balanced=True)
+_OURS = "our extension, whose validation is weighted by its estimate of P(y | z)"
+WEIGHTS = MethodCard(
+    "drm-weights", "DRM-weights", balanced=True, composes=False, stage=NEIGHBOURS, note=_OURS
+)
+OFFSET = replace(WEIGHTS, name="drm-offset", label="DRM-offset")
 
 
 def _annealed(prefix: str, weight: float) -> Callable[[Space], Space]:
@@ -91,4 +103,6 @@ CARDS = (
     ),
     MethodCard("t3a", "T3A", probe="t3a", trains_as="erm", note="looks at test inputs"),
     DRM,
+    WEIGHTS,
+    OFFSET,
 )

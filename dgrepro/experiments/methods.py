@@ -5,7 +5,7 @@ from dataclasses import replace
 from dgrepro.data import DATASETS
 from dgrepro.errors import check_name
 from dgrepro.experiments import domainbed_methods, robustdg_methods
-from dgrepro.experiments.domainbed_methods import DRM, EXTRACTOR
+from dgrepro.experiments.domainbed_methods import DRM, EXTRACTOR, NEIGHBOURS, UNTRAINED
 from dgrepro.experiments.robustdg_methods import MATCHDG, PHASE_1, RANDMATCH
 from dgrepro.experiments.search import MethodCard
 from dgrepro.spec import LOOP_REVISION, RunSpec
@@ -14,7 +14,7 @@ METHODS = {
     "domainbed": {card.name: card for card in (*domainbed_methods.CARDS, RANDMATCH, MATCHDG)},
     "robustdg": {card.name: card for card in robustdg_methods.CARDS},
 }
-FIRST_STAGES = {card.name: card for card in (EXTRACTOR, PHASE_1)}
+FIRST_STAGES = {card.name: card for card in (EXTRACTOR, UNTRAINED, NEIGHBOURS, PHASE_1)}
 
 
 def method_names(protocol: str) -> list[str]:
@@ -25,7 +25,7 @@ def method_names(protocol: str) -> list[str]:
 
 
 def first_stage_of(card: MethodCard) -> MethodCard | None:
-    return EXTRACTOR if card.balanced else PHASE_1 if card.matched else None
+    return card.stage or (EXTRACTOR if card.balanced else PHASE_1 if card.matched else None)
 
 
 def method_card(protocol: str, name: str) -> MethodCard:

@@ -24,11 +24,20 @@ _MATCH_WEIGHT = Hyper(1.0)
 _CONTRASTIVE = plus(temperature=Hyper(0.05), embedding=Hyper("features"), candidates=Hyper(1))
 
 PHASE_1 = MethodCard("phase-1", "MatchDG, phase 1", _CONTRASTIVE, passes=1.2, composes=False)
+ERM = MethodCard("erm", "ERM", plus(candidates=Hyper(1)))
 RANDMATCH = MethodCard(
-    "randmatch", "RandMatch", plus(candidates=Hyper(1), match_weight=_MATCH_WEIGHT), composes=False
+    "randmatch",
+    "RandMatch",
+    plus(candidates=Hyper(1), match_weight=_MATCH_WEIGHT, second_loss=Hyper(False, optional=True)),
+    composes=False,
 )
 MATCHDG = MethodCard(
-    "matchdg", "MatchDG", plus(match_weight=_MATCH_WEIGHT), passes=1.5, matched=True, composes=False
+    "matchdg",
+    "MatchDG",
+    plus(match_weight=_MATCH_WEIGHT, second_loss=Hyper(True, optional=True)),
+    passes=1.5,
+    matched=True,
+    composes=False,
 )
 _HYBRID = replace(
     MATCHDG,
@@ -53,7 +62,7 @@ def _on_target(card: MethodCard) -> MethodCard:
 
 
 CARDS = (
-    MethodCard("erm", "ERM", plus(candidates=Hyper(1))),
+    ERM,
     _dann("dann", "DANN", grad_penalty=0.1, discriminator_epochs=4),
     MethodCard("mmd", "MMD", _DISTANCE, passes=3),
     MethodCard("coral", "CORAL", _DISTANCE, passes=2),

@@ -1,7 +1,7 @@
 """Hyperparameters: each default beside its search range, drawn as DomainBed draws them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.random import RandomState
@@ -13,11 +13,15 @@ PUBLISHED_STEPS = 5001
 
 @dataclass(frozen=True)
 class Hyper:
-    """A default, how to draw another value (if it is searched), and whether it is counted in steps."""
+    """A default, how to draw another value (if it is searched), and whether it is counted in steps.
+
+    An ``optional`` one is left out of a spec at its default, so that adding it changes no run's id.
+    """
 
     default: Any
     draw: Callable[[RandomState], Any] | None = None
     in_steps: bool = False
+    optional: bool = False
 
 
 Space = Mapping[str, Hyper]
@@ -81,6 +85,8 @@ class MethodCard:
         probe: The probe that holds its test accuracy by domain, if not the selected checkpoint itself.
         trains_as: The method inside whose run it is scored, if it has no run of its own.
         note: Shown beside every result of it.
+        stage: Its first stage, if not the usual one.
+        changes: For a variant, the hyperparameters that it replaces: its ``own``, and its ``first`` stage's.
     """
 
     name: str
@@ -95,6 +101,31 @@ class MethodCard:
     probe: str | None = None
     trains_as: str | None = None
     note: str = ""
+    stage: "MethodCard | None" = None
+    changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+
+
+def variant(
+    card: MethodCard,
+    name: str,
+    label: str,
+    *,
+    first: Mapping[str, Any] | None = None,
+    stage: MethodCard | None = None,
+    rule: str | None = None,
+    **own: Any,
+) -> MethodCard:
+    """A row that is ``card`` with other hyperparameters (``first`` for its first stage), or another rule."""
+    changes = {role: values for role, values in (("own", own), ("first", first)) if values}
+    return replace(
+        card,
+        name=name,
+        label=label,
+        trains_as=card.name,
+        rule=rule,
+        stage=stage or card.stage,
+        changes=changes,
+    )
 
 
 def plus(**own: Hyper) -> Callable[[Space], Space]:

@@ -8,10 +8,14 @@ from dgrepro.errors import UsageError
 from dgrepro.matching.neighbours import nearest
 
 
-def find_partners(z: Tensor, y: Array, domain: Array, unit_length: bool) -> Array:
+def to_unit_length(z: Tensor) -> Tensor:
+    return z / (z.norm(dim=1, keepdim=True) + 1e-6)
+
+
+def find_partners(z: Tensor, y: Array, domain: Array, unit_length: bool = False) -> Array:
     """For each row, the nearest row of another class in the same domain. Partners may repeat."""
     if unit_length:
-        z = z / (z.norm(dim=1, keepdim=True) + 1e-6)
+        z = to_unit_length(z)
     partners = np.empty(len(y), np.int32)
     for d, label in np.unique(np.stack([domain, y], axis=1), axis=0):
         anchors = np.flatnonzero((domain == d) & (y == label))

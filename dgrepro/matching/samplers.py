@@ -32,6 +32,12 @@ def per_domain(domain: Array, size: int, steps: int, rng: np.random.RandomState)
     return np.stack([rng.choice(rows, (steps, size)) for rows in members], axis=1)
 
 
+def weighted(domain: Array, weight: Array, size: int, steps: int, rng: np.random.RandomState) -> Array:
+    """The same, with each row drawn in proportion to its weight."""
+    members = [np.flatnonzero(domain == d) for d in range(domain.max() + 1)]
+    return np.stack([rng.choice(r, (steps, size), p=weight[r] / weight[r].sum()) for r in members], axis=1)
+
+
 def with_partners(
     anchors: Array, partners: Array, chance: Array, partner_weight: float, rng: np.random.RandomState
 ) -> list[Rows]:

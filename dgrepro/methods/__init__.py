@@ -6,6 +6,7 @@ from dgrepro.methods import (
     alignment,
     averaging,
     contextual,
+    corrected,
     csd,
     invariance,
     masks,
@@ -53,7 +54,9 @@ OBJECTIVES: dict[str, dict[str, type[Method]]] = {
         "mdsdi": meta.MDSDI,
         "swad": averaging.SWAD,
         "drm": Method,
-        "drm-extractor": Extractor,
+        "drm-weights": corrected.Weights,
+        "drm-offset": corrected.Offset,
+        **dict.fromkeys(("drm-extractor", "drm-untrained", "drm-neighbours"), Extractor),
         **_MATCHING,
     },
     "robustdg": {

@@ -12,7 +12,7 @@ from torch.optim import SGD, Adam, Optimizer
 
 from dgrepro.models import Network
 
-Sampler = Literal["per-domain", "pooled", "random-matches", "perfect-matches", "inferred-matches"]
+Sampler = Literal["per-domain", "weighted", "pooled", "random-matches", "perfect-matches", "inferred-matches"]
 # Where images have frozen copies: what the data set prescribes, the plain images, or copies and originals.
 Inputs = Literal["usual", "plain", "both"]
 
@@ -43,6 +43,7 @@ class Batch:
         domains: The number of training domains.
         pooled: For MatchDG's phase 2, an ordinary batch for the same update.
         plain: For MDGHybrid, the images of which ``x`` holds the augmented copies.
+        offset: For logit correction, what each row's spurious factor says of each class.
     """
 
     x: Tensor
@@ -53,6 +54,7 @@ class Batch:
     domains: int
     pooled: "Batch | None" = None
     plain: Tensor | None = None
+    offset: Tensor | None = None
 
     def by_domain(self, values: Tensor) -> Tensor:
         """Reshape [row, ...] to [domain, row, ...]."""
@@ -101,7 +103,8 @@ class Method(nn.Module):
     fewest_domains: ClassVar[int] = 1
     inputs: ClassVar[Inputs] = "usual"
     # Whether each update also gets an ordinary batch, as `Batch.pooled`.
-    takes_pooled: ClassVar[bool] = False
+    takes_pooled = False
+    takes_offset: ClassVar[bool] = False
     # A first stage supplies partners and predicts no classes, so it has no test score.
     is_first_stage: ClassVar[bool] = False
     # The loop sets it where the protocol scores batch norm by the statistics of the batch.

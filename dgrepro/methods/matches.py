@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from dgrepro.methods.base import Batch, Method, Sampler
+from dgrepro.methods.base import Batch, Context, Method, Sampler
 
 
 def match_penalty(logits: Tensor, metric: str = "l2") -> Tensor:
@@ -34,10 +34,21 @@ class RandMatch(TableERM):
 
     fewest_domains = 2
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.takes_pooled = self.hparams.get("second_loss", self.takes_pooled)
+
     def loss(self, batch: Batch) -> Tensor:
         logits = self(batch.x)
         weight = self.hparams["match_weight"] * ramp(self.epoch, self.context.epochs)
-        return batch.risk(logits) + weight * match_penalty(batch.by_domain(logits))
+        loss = batch.risk(logits) + weight * match_penalty(batch.by_domain(logits))
+        if not self.takes_pooled:
+            return loss
+        assert batch.pooled is not None
+        return loss + self.pooled_loss(batch.pooled)
+
+    def pooled_loss(self, batch: Batch) -> Tensor:
+        return batch.risk(self(batch.x))
 
 
 class PerfMatch(RandMatch):

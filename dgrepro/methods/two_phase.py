@@ -58,13 +58,6 @@ class MatchDG(RandMatch):
     sampler: ClassVar[Sampler] = "inferred-matches"
     takes_pooled = True
 
-    def loss(self, batch: Batch) -> Tensor:
-        assert batch.pooled is not None
-        return super().loss(batch) + self.pooled_loss(batch.pooled)
-
-    def pooled_loss(self, batch: Batch) -> Tensor:
-        return batch.risk(self(batch.x))
-
 
 class MDGHybrid(MatchDG):
     """Also pulls each augmented copy towards its plain image, which is a match known to be true."""

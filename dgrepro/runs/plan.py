@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dgrepro.data import DATASETS
 from dgrepro.experiments import Setting
+from dgrepro.experiments.domainbed_methods import EXTRACTOR, UNTRAINED
 from dgrepro.experiments.methods import first_stage_of, method_card
 from dgrepro.experiments.search import MethodCard
 from dgrepro.runs.study import Study, cards_of, check_study, own_rule, rule_of, settings_of, setup_of
@@ -38,14 +39,22 @@ def trials(study: Study, card: MethodCard, setting: Setting, seed: int, most: in
     def spec(
         method: MethodCard, draw: int, without: tuple[str, ...], first: Iterable[RunSpec] = ()
     ) -> RunSpec:
-        parts = setup.dataset, without, setup.method(method, draw, seed), *setup.training(method.name)
-        return RunSpec(*parts, seed, tuple(s.id for s in first), setup.probes(method.name, without))
+        changes = card.changes.get("own" if method is trained else "first", {})
+        parts = (
+            setup.dataset,
+            without,
+            setup.method(method, draw, seed, **changes),
+            *setup.training(method.name),
+        )
+        # A variant's run is its own, and need not measure what other tables ask of the plain method.
+        probed = card.name if method is trained and (card.changes or card.stage) else method.name
+        return RunSpec(*parts, seed, tuple(s.id for s in first), setup.probes(probed, without))
 
     def first_stage(without: tuple[str, ...]) -> tuple[RunSpec, ...]:
         if (stage := first_stage_of(card)) is None:
             return ()
         specs = (spec(stage, draw, without) for draw in range(min(draws_of(study, stage), most)))
-        return tuple(s.with_probes("partners") if card.balanced else s for s in specs)
+        return tuple(s.with_probes("partners") if stage in (EXTRACTOR, UNTRAINED) else s for s in specs)
 
     domains = DATASETS[setup.dataset.name].domains
     pairs = [

@@ -68,11 +68,10 @@ def setup_of(study: Study) -> Setup:
 
 def cards_of(study: Study) -> list[MethodCard]:
     """The study's rows."""
-    protocol = setup_of(study).protocol.name
-    cards = [method_card(protocol, name) for name in study.methods or declaration(study).methods]
-    for card in cards:
-        check_name(card.name, method_names(protocol), "method")  # a first stage is no row of its own
-    return cards
+    protocol, experiment = setup_of(study).protocol.name, declaration(study)
+    variants, names = {card.name: card for card in experiment.variants}, study.methods or experiment.methods
+    known = [*method_names(protocol), *variants]  # a first stage is no row of its own
+    return [variants.get(check_name(name, known, "method")) or method_card(protocol, name) for name in names]
 
 
 def settings_of(study: Study) -> list[Setting]:

@@ -13,6 +13,8 @@ from dgrepro.methods import Batch, Method
 from dgrepro.spec import RunSpec, checkpoint_steps
 from dgrepro.streams import stream
 from dgrepro.training import matches
+from dgrepro.training.balancing import Balance
+from dgrepro.training.device import upload
 from dgrepro.training.examples import Examples, Sources
 
 # What a first stage hands to its children: DRM's partner of each row, by split, or MatchDG's table.
@@ -23,13 +25,18 @@ class Feed:
     """Hands out an epoch's batches. Under DomainBed's protocol, an epoch is the steps to the next checkpoint.
 
     Args:
-        chance: For DRM, the probability that each training row's partner comes along.
+        balance: For DRM and its extensions, what their first stage found.
     """
 
     def __init__(
-        self, spec: RunSpec, method: Method, sources: Sources, partners: Partners | None, chance: Array | None
+        self,
+        spec: RunSpec,
+        method: Method,
+        sources: Sources,
+        partners: Partners | None,
+        balance: Balance | None,
     ) -> None:
-        self._spec, self._method, self._partners, self._chance = spec, method, partners, chance
+        self._spec, self._method, self._partners, self._balance = spec, method, partners, balance
         self._plain, self.examples = sources.train, _read_by(method, sources)
         self._size = method.hparams["batch_size"]
         if method.sampler == "inferred-matches":
@@ -48,6 +55,10 @@ class Feed:
     def batches(self, epoch: int) -> Iterator[Batch]:
         seed, plan = self._spec.seed, self._plan(epoch)
         batches = self.examples.batches(plan, stream(seed, "augmentation", epoch))
+        if self._method.takes_offset:
+            assert self._balance is not None
+            offsets = upload(self._balance.offset[np.stack([r.index for r in plan])], self.examples.device)
+            return (replace(batch, offset=offset) for batch, offset in zip(batches, offsets, strict=True))
         if not self._method.takes_pooled:
             return batches
         plan = self._pooled(epoch, stream(seed, "pooled batches", epoch))[: len(plan)]
@@ -63,11 +74,21 @@ class Feed:
         if self._method.sampler.endswith("-matches"):
             plan = samplers.matched(self._table, self._size, rng, self._steps(epoch))
             return self._contrastable(plan) if self._method.is_first_stage else plan
-        anchors = samplers.per_domain(self.examples.domain, self._size, self._steps(epoch) or 0, rng)
-        if self._partners is None or self._chance is None or "match_data" not in self._method.hparams:
-            return [samplers.unweighted(index) for index in anchors]
-        coins, weight = stream(self._spec.seed, "partners", epoch), self._method.hparams["match_data"]
-        return samplers.with_partners(anchors, self._partners["train"], self._chance, weight, coins)
+        domain, steps, balance = self.examples.domain, self._steps(epoch) or 0, self._balance
+        if self._method.sampler == "weighted":
+            assert balance is not None
+            return list(
+                map(samplers.unweighted, samplers.weighted(domain, balance.train, self._size, steps, rng))
+            )
+        anchors = samplers.per_domain(domain, self._size, steps, rng)
+        if (
+            self._partners is None
+            or balance is None
+            or not (weight := self._method.hparams.get("match_data"))
+        ):
+            return list(map(samplers.unweighted, anchors))
+        coins = stream(self._spec.seed, "partners", epoch)
+        return samplers.with_partners(anchors, self._partners["train"], balance.chance, weight, coins)
 
     def _pooled(self, epoch: int, rng: np.random.RandomState) -> list[samplers.Rows]:
         return samplers.pooled(len(self.examples), self._size, rng, self._steps(epoch))

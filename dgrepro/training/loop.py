@@ -9,19 +9,18 @@ from torch import Tensor
 
 from dgrepro.data import Array
 from dgrepro.errors import UsageError
-from dgrepro.matching.balance import balanced_counts, find_partners, inclusion_probabilities
 from dgrepro.methods import Context, Method, objective
 from dgrepro.methods.two_phase import Phase1
 from dgrepro.models import with_dropout
 from dgrepro.selection import BALANCED, VALIDATION
 from dgrepro.spec import RunSpec, segments
 from dgrepro.streams import seed_hash, stream
-from dgrepro.training import matches
+from dgrepro.training import balancing, matches
 from dgrepro.training.device import tuned_network
 from dgrepro.training.examples import Sources
 from dgrepro.training.feed import Feed, Partners
 from dgrepro.training.norm import has_live_norm
-from dgrepro.training.scoring import domain_means, embed, mark, outputs
+from dgrepro.training.scoring import domain_means, mark, outputs
 
 
 class Trainer:
@@ -34,14 +33,11 @@ class Trainer:
     def __init__(self, spec: RunSpec, sources: Sources, partners: Partners | None, precision: str) -> None:
         self.spec, self.sources, self.hparams = spec, sources, spec.method.options
         self.method = _new_method(spec, sources, precision)
-        train, validation = sources.train, sources.validation
-        chance, self._weightings = None, dict[str, Array | None]({VALIDATION: None})
-        if partners is not None and "validation" in partners:
-            y, domain = np.r_[train.y, validation.y], np.r_[train.domain, validation.domain]
-            chance, unseen = np.split(inclusion_probabilities(y, domain)[domain, y], [len(train)])
-            rng = stream(spec.seed, "validation partners")
-            self._weightings[BALANCED] = balanced_counts(partners["validation"], unseen, rng)
-        self._feed = Feed(spec, self.method, sources, partners, chance)
+        self.balance = balancing.balance_of(partners, sources, spec.seed)
+        self._weightings = dict[str, Array | None]({VALIDATION: None})
+        if self.balance:
+            self._weightings[BALANCED] = self.balance.validation
+        self._feed = Feed(spec, self.method, sources, partners, self.balance)
 
     def advance(self, segment: int, limit: int | None = None) -> Array:
         """Train through a segment, or its first ``limit`` steps, and return the losses."""
@@ -76,11 +72,7 @@ class Trainer:
             return vars(
                 matches.inferred_table(outputs(self.method, train), train, self.hparams["candidates"])
             )
-        splits = {"train": self.sources.train, "validation": self.sources.validation}
-        return {
-            name: find_partners(embed(self.method, rows), rows.y, rows.domain, self.hparams["unit_length"])
-            for name, rows in splits.items()
-        }
+        return balancing.hand_on(self.method, self.sources, self.spec.seed)
 
     def _epoch(self, epoch: int) -> Iterator[Tensor]:
         method, seed = self.method.train(), self.spec.seed

@@ -12,9 +12,10 @@ from dgrepro.methods import Method
 from dgrepro.methods.averaging import SWAD
 from dgrepro.training import explain, matches
 from dgrepro.training.adaptation import adapted_accuracy
+from dgrepro.training.balancing import Balance
 from dgrepro.training.examples import Examples, Sources
 from dgrepro.training.feed import Partners
-from dgrepro.training.scoring import accuracy_by_domain
+from dgrepro.training.scoring import accuracy_by_domain, domain_means, mark
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Fitted:
     sources: Sources
     test: Examples
     partners: Partners | None
+    balance: Balance | None = None
 
 
 def source_accuracy(fitted: Fitted) -> dict[str, float]:
@@ -39,6 +41,21 @@ def partner_statistics(fitted: Fitted) -> dict[str, float]:
     shares = {f"same {name}": np.mean(values[partners] == values) for name, values in factors.items()}
     shares["used"] = len(np.unique(partners)) / len(partners)
     return {name: round(float(share), 6) for name, share in shares.items()}
+
+
+def agreement(fitted: Fitted) -> dict[str, float]:
+    """In each training domain, how often the spurious factor equals the label once the rows are balanced."""
+    train = fitted.sources.train
+    counts = fitted.balance.train if fitted.balance else None
+    shares = domain_means(train.factors["spurious"] == train.y, train.domain, counts)
+    return {name: round(float(share), 6) for name, share in zip(train.names, shares, strict=True)}
+
+
+def factor_balanced(fitted: Fitted) -> dict[str, float]:
+    """Validation accuracy when the true spurious factor balances it. It sees no held-out domain."""
+    rows = fitted.sources.validation
+    _, cell = np.unique(np.c_[rows.domain, rows.y, rows.factors["spurious"]], axis=0, return_inverse=True)
+    return {"validation": round(float(domain_means(mark(fitted.method, rows).accuracy, cell).mean()), 6)}
 
 
 def pairs(fitted: Fitted) -> dict[str, Any]:
@@ -74,6 +91,8 @@ def t3a(fitted: Fitted) -> dict[str, float]:
 PROBES: dict[str, Callable[[Fitted], Any]] = {
     "source-accuracy": source_accuracy,
     "partners": partner_statistics,
+    "agreement": agreement,
+    "factor-balanced": factor_balanced,
     "pairs": pairs,
     "boundary": boundary,
     "match-quality": lambda fitted: matches.match_quality(fitted.method, fitted.sources.train),

@@ -98,7 +98,8 @@ class _Run:
         # A first stage that never had finite weights has no partners to give.
         usable = self.first_stage and all(p.isfinite().all() for p in self.method.parameters())
         matched = self.trainer.match() if usable else None
-        fitted = Fitted(self.method, self.trainer.sources, self.test, matched or self.task.partners)
+        partners = matched or self.task.partners
+        fitted = Fitted(self.method, self.trainer.sources, self.test, partners, self.trainer.balance)
         wanted = [name for name in self.spec.probes if name in PROBES and (usable or not self.first_stage)]
         probes = {}
         for name in wanted:

@@ -79,8 +79,8 @@ def batches(device, count, partners=False):
 
 
 def with_extras(batch):
-    """What MatchDG's phase 2 and MDGHybrid are given as well."""
-    return replace(batch, pooled=replace(batch, plain=batch.x))
+    """What MatchDG's phase 2, MDGHybrid and DRM-offset are given as well."""
+    return replace(batch, pooled=replace(batch, plain=batch.x), offset=batch.weight[:, None])
 
 
 def trace(method, batch, step=0, epoch=0):

@@ -1,0 +1,26 @@
+"""Our two replacements for DRM's partners. Both rest on an estimate of P(y | z) from stage 1's neighbours."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from dgrepro.methods.base import Batch, Method, Sampler
+
+
+class Weights(Method):
+    """ERM on rows drawn in proportion to P(y) / P(y | z), among which z says nothing of the label."""
+
+    sampler: ClassVar[Sampler] = "weighted"
+
+
+class Offset(Method):
+    """Logit correction (Liu et al., 2023): the loss is told what z predicts, and the network learns the rest.
+
+    The offset is log P(y | z) - log P(y), so that the network keeps the class shares. Scoring adds nothing.
+    """
+
+    takes_offset = True
+
+    def loss(self, batch: Batch) -> Tensor:
+        assert batch.offset is not None
+        return batch.risk(self(batch.x) + batch.offset)
