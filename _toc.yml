@@ -21,6 +21,12 @@ parts:
   - caption: The MatchDG report
     chapters:
       - file: book/runs/slab
+      - file: book/runs/rotations
+      - file: book/runs/match-quality
+      - file: book/runs/lenet
+      - file: book/runs/pacs
+      - file: book/runs/chest-xrays
+      - file: book/runs/chars74k
   - caption: Manual
     chapters:
       - file: book/guide/running

@@ -25,6 +25,7 @@ from dgrepro.runs.store import RECORDS
 
 CHECKOUT = LIBRARY.parent  # if the package is run from one
 LIVE = "live"  # trains in every build
+READERS = ("claims", "discrepancies")  # they only read the records that the others train
 WRITTEN = ".dgrepro-files"  # lists a site's files, so that the next build deletes those and no others
 
 
@@ -53,7 +54,7 @@ def build_report(scale: str | None, train: bool, only: list[str], out: Path | No
         stage = _stage(sources, Path(folder))
         _say(f"Using the notebooks and pages in {sources}")
         # Those that may train go first, so that the others see their records.
-        for name in sorted(notebooks, key=lambda name: name not in named):
+        for name in sorted(notebooks, key=lambda name: (name in READERS, name not in named)):
             parameters = {"scale": scale, "train": name == LIVE or (train and name in named)}
             stamp, copy = _stamp(notebooks[name], scale), stage / RUNS / f"{name}.ipynb"
             if name not in named and stamp in earlier.get(name, ""):

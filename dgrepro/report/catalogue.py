@@ -17,8 +17,10 @@ from dgrepro.selection import RULES
 
 def catalogue() -> str:
     def section(heading: str, entries: dict[str, str]) -> str:
-        lines = [f"  {name:<28}{text}" for name, text in entries.items()]
-        return "\n".join([heading, *(textwrap.fill(line, 110, subsequent_indent=" " * 30) for line in lines)])
+        width = max(map(len, entries)) + 2
+        wrapper = textwrap.TextWrapper(110, subsequent_indent=" " * (width + 2), break_on_hyphens=False)
+        lines = [wrapper.fill(f"  {name:<{width}}{text}") for name, text in entries.items()]
+        return "\n".join([heading, *lines])
 
     experiments = {
         e.name: e.title + (f", Table {e.table}" if e.table else "") + f" ({', '.join(e.scales)})"

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from dgrepro.experiments.methods import method_card
 from dgrepro.record import Record
 from dgrepro.report.cells import NOT_RUN, Cell
 from dgrepro.report.findings import cell_of, direction
 from dgrepro.report.markup import Output, folded, grid, prose
 from dgrepro.report.table import Table
+from dgrepro.runs.study import setup_of
 from dgrepro.selection import BALANCED, LEAVE_ONE_OUT, ORACLE_BEST, ORACLE_LAST, RULES, VALIDATION
 from dgrepro.stats import Estimate
 
@@ -29,12 +31,14 @@ def gaps(table: Table, settings: Sequence[str] | None = None, baseline: str = "e
         if method != baseline and any(found):
             rows.append([table.cell(method, columns[0]).label, *map(_gap, found)])
     if not rows:
-        return prose("A paired gap needs records of ERM and of another method. There are none yet.")
+        name = method_card(setup_of(table.study).protocol.name, baseline).label
+        return prose(f"A paired gap needs records of {name} and of another method. There are none yet.")
+    unit = "Points of accuracy" if _of_accuracy(table) else "Points of overlap and places of rank"
     remark = (
-        "Points of accuracy, ± the 95% Student t interval. Methods share a seed's data, so the differences "
+        f"{unit}, ± the 95% Student t interval. Methods share a seed's data, so the differences "
         "are taken within seeds. ▲ and ▼ mark an interval that excludes 0, with no correction for making "
         "several comparisons."
-    )
+    ) + ("" if _of_accuracy(table) else " A lower rank is the better one.")
     return grid(f"Gap to {table.cell(baseline, columns[0]).label}", [["method", *columns], *rows], [remark])
 
 
@@ -92,13 +96,18 @@ def hyperparameters(table: Table) -> Output:
             options = ", ".join(
                 f"{name} {_value(value)}" for name, value in record.spec.method.options.items()
             )
-            step, accuracy = record.steps[choice.checkpoint], cell.values[seed]
-            rows.append([cell.label, cell.setting, str(seed), f"{accuracy:.1f}", str(step), options])
+            step, value = record.steps[choice.checkpoint], cell.values[seed]
+            rows.append([cell.label, cell.setting, str(seed), f"{value:.1f}", str(step), options])
     if not rows:
         return prose("Nothing has been selected, because there are no records yet.")
-    head = ["method", "held out", "seed", "accuracy", "step", "hyperparameters"]
+    column, result = ("held out", "accuracy") if _of_accuracy(table) else ("metric", "value")
+    head = ["method", column, "seed", result, "step", "hyperparameters"]
     shown = grid("Selected runs", [head, *rows])
     return Output(shown.text, folded(f"Show the {len(rows)} selected runs", shown.html))
+
+
+def _of_accuracy(table: Table) -> bool:
+    return all(cell.metric == "accuracy" for cell in table.cells)
 
 
 def _gap(gap: Estimate | None) -> str:

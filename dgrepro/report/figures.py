@@ -1,6 +1,7 @@
 """Plots of accuracy: ours, seed by seed, beside the published figures."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from dgrepro.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, finish, panels, styled
@@ -13,6 +14,7 @@ from dgrepro.runs.study import declaration
 from dgrepro.selection import BALANCED, VALIDATION
 
 KEY = "Filled dots are our means. With several seeds, bars are 95% intervals and faint dots single seeds."
+_RANK = "mean rank"
 _SOURCES = {"DRM paper": ("D", ORANGE), "MatchDG report": ("^", RED), "ICML paper": ("s", GREEN)}
 
 
@@ -25,11 +27,18 @@ def accuracy(table: Table) -> Output:
         dots(ax, [(cell.label, cell) for cell in table.cells if cell.setting == setting])
         ax.set(title=setting)
         ax.locator_params("x", nbins=max(2, 12 // len(columns)), steps=[1, 2, 5, 10])
-    axes[len(columns) // 2].set(xlabel="accuracy (%)")
+    metrics = [table.cell(table.methods[0], setting).metric for setting in columns]
+    if accuracies := set(metrics) == {"accuracy"}:
+        axes[len(columns) // 2].set(xlabel="accuracy (%)")
+    else:
+        for ax, metric in zip(axes, metrics, strict=True):
+            ax.set(xlabel="rank (lower is better)" if metric == _RANK else "percent (higher is better)")
     rows = [[cell for cell in table.cells if cell.method == method] for method in table.methods]
-    _name_rows(axes[0], [(row[0].label, any(cell.values for cell in row)) for row in rows])
-    name = declaration(table.study).title
-    return finish(figure, f"{name}: accuracy by method, at {table.study.scale} scale. {KEY}")
+    _name_rows(axes[0], [(row[0].label, row) for row in rows])
+    name, what = declaration(table.study).title, "accuracy" if accuracies else "each metric"
+    if not any(cell.values for cell in table.cells):
+        return finish(figure, f"{name}: {what} by method, as published. We have no result to add.")
+    return finish(figure, f"{name}: {what} by method, at {table.study.scale} scale. {KEY}")
 
 
 @styled
@@ -120,12 +129,15 @@ def dots(ax: Any, rows: Sequence[tuple[str, Cell]], label: str = "ours", spread:
             ax.plot(cell.values.values(), [row + 0.2] * len(cell.values), ".", color=BLUE, alpha=0.35)
     low, high = min(points, default=0), max(points, default=100)
     margin = max(0.1 * (high - low), 1.0)
-    ax.set(xlim=(low - margin, min(high + margin, 100 + margin / 3)), ylim=(len(rows) - 0.4, -0.6))
-    _name_rows(ax, [(name, bool(cell.values)) for name, cell in rows])
+    ceiling = inf if any(cell.metric == _RANK for _, cell in rows) else 100 + margin / 3
+    ax.set(xlim=(low - margin, min(high + margin, ceiling)), ylim=(len(rows) - 0.4, -0.6))
+    _name_rows(ax, [(name, [cell]) for name, cell in rows])
 
 
-def _name_rows(ax: Any, rows: Sequence[tuple[str, bool]]) -> None:
-    ax.set_yticks(range(len(rows)), [name if ran else f"{name} (not run)" for name, ran in rows])
+def _name_rows(ax: Any, rows: Sequence[tuple[str, Sequence[Cell]]]) -> None:
+    """A row without any result says why: it is quoted, or not run."""
+    names = [name if any(c.values for c in cells) else f"{name} ({cells[0].verdict})" for name, cells in rows]
+    ax.set_yticks(range(len(rows)), names)
 
 
 def _height(rows: int) -> float:

@@ -81,10 +81,15 @@ def show(*outputs: Output | Table) -> None:
     display(*outputs)
 
 
-def rerun(name: str, studies: Iterable[Study], tables: Iterable[Table], store: Store | None = None) -> Output:
-    """The command that trains a chapter again with the choices in force, and what its records cost."""
+def rerun(
+    name: str, studies: Iterable[Study], tables: Iterable[Table], store: Store | None = None, **choices: Any
+) -> Output:
+    """The command that trains a chapter again, and what its records cost.
+
+    The command has the choices in force in the notebook, except where ``choices`` replaces one.
+    """
     words = ["papermill", f"notebooks/{name}.ipynb", "out.ipynb", "--log-output"]
-    given = _shell().user_ns
+    given = _shell().user_ns | choices
     for choice in ("scale", "dataset", "datasets", "methods", "held_out", "seeds", "draws", "selection"):
         if (value := given.get(choice)) is not None:
             words += [

@@ -7,9 +7,10 @@ from base64 import b64decode
 from dataclasses import replace
 
 import pytest
+from nbformat.v4 import new_notebook
 
 from dgrepro import Store, Study, UsageError, plan, table
-from dgrepro.report import details, figures, findings, markup, overview, summary
+from dgrepro.report import book, details, figures, findings, markup, overview, summary
 from dgrepro.report.catalogue import all_cells
 from tests.support import add, made_up
 
@@ -147,3 +148,18 @@ def test_a_gain_that_the_control_shares_is_not_credited_to_the_penalty(store):
     assert "MMD is clearly better than ERM. No distance-based method is clearly better" in findings.slab(
         *tables
     )
+
+
+def test_notebooks_that_only_read_records_are_executed_last(tmp_path, monkeypatch):
+    order = []
+    for name in ("claims", "discrepancies", "pacs", "slab"):
+        (tmp_path / "notebooks").mkdir(exist_ok=True)
+        (tmp_path / "notebooks" / f"{name}.ipynb").touch()
+    monkeypatch.setattr(book, "find_sources", lambda: tmp_path)
+    monkeypatch.setattr(book, "source_files", lambda sources: [])
+    monkeypatch.setattr(book, "execute", lambda path, parameters: order.append(path.stem) or new_notebook())
+    monkeypatch.setattr(
+        book, "_sphinx", lambda stage, sources: (stage / "_build" / "html").mkdir(parents=True)
+    )
+    book.build_report("smoke", True, ["claims", "slab"], tmp_path / "out")
+    assert order == ["slab", "pacs", "claims", "discrepancies"]
