@@ -32,7 +32,7 @@ def accuracy(table: Table) -> Output:
         axes[len(columns) // 2].set(xlabel="accuracy (%)")
     else:
         for ax, metric in zip(axes, metrics, strict=True):
-            ax.set(xlabel="rank (lower is better)" if metric == _RANK else "percent (higher is better)")
+            ax.set(xlabel="lower is better" if metric == _RANK else "%, higher is better")
     rows = [[cell for cell in table.cells if cell.method == method] for method in table.methods]
     _name_rows(axes[0], [(row[0].label, row) for row in rows])
     name, what = declaration(table.study).title, "accuracy" if accuracies else "each metric"

@@ -55,12 +55,13 @@ def test_with_every_record_nothing_is_called_missing(chapter, store):
 
 
 def test_an_answer_names_what_is_missing_and_what_is_reduced(store):
-    fill(store, Study("matchdg/rotated-fashion", methods="erm,matchdg", held_out=FIVE))
+    fill(store, Study("matchdg/rotated-fashion", methods="erm,randmatch,matchdg", held_out=FIVE))
     assert answers.rotations(chapters.tables(chapters.studies("rotations"), store)) == (
         f"On Fashion-MNIST, from angles {FIVE}, MatchDG scores 61.0% and ERM 51.0%: a gain of 10.0 points "
         "(95% interval 10.0 to 10.0, 3 seeds). With batch norm's running statistics they score 41.0% and "
-        "31.0%. The report has 82.1% and 78.1%. These runs are at the reduced laptop scale, and do not judge "
-        "the report's figures. Run in part: Table 2. Not run: the ResNet-18 row, Table 7 and Table 10."
+        "31.0%. The report has 82.1% and 78.1%. Our MatchDG's gap to RandMatch is +0.0 ± 0.0 points. "
+        "These runs are at the reduced laptop scale, and do not judge the report's figures. "
+        "Run in part: Table 2 and Table 10. Not run: the ResNet-18 row and Table 7."
     )
 
 

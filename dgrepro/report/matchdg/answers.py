@@ -33,18 +33,16 @@ def match_quality(tables: Tables) -> str:
         if table and _column(table, "phase-1", "erm"):
             compared = versus(table, "phase-1", "erm", "overlap").replace("MatchDG, phase 1", "phase 1")
             sentences += [f"At ranking the true match first on {subject}, {compared}."]
-            sentences += _theirs(table, "overlap", "phase-1", "erm")
+            sentences += _theirs(table, "overlap", "phase-1")
     return _answer(tables, sentences, _printed(tables.get("matches-mnist"), "On MNIST", "phase-1"))
 
 
 def lenet(tables: Tables) -> str:
     sentences = []
     for name, subject in {"lenet": "With LeNet", "domainbed": "With DomainBed's network"}.items():
-        table = tables.get(name)
-        for baseline in ("erm", "randmatch"):
-            if table and (setting := _column(table, "matchdg", baseline)):
-                where = "averaged over the angles" if setting == AVERAGE else f"at {setting}°"
-                sentences += _compare(table, f"{subject}, {where}", setting, baseline=baseline)
+        if setting := _column(tables.get(name), "matchdg", "erm"):
+            where = "averaged over the angles" if setting == AVERAGE else f"at {setting}°"
+            sentences += _compare(tables[name], f"{subject}, {where}", setting)
     if "lenet" in tables:
         cells = [cell for cell in tables["lenet"].cells if cell.values and cell.setting != AVERAGE]
         sentences += verdicts(cells, "LeNet figures that we ran")
@@ -88,20 +86,22 @@ def _both(table: Table, subject: str) -> list[str]:
     return sentences
 
 
-def _compare(
-    table: Table, where: str, setting: str, method: str = "matchdg", baseline: str = "erm"
-) -> list[str]:
-    """Our gap, what running statistics make of it, and the report's figures."""
-    sentences = [f"{where}, {versus(table, method, baseline, setting)}."]
+def _compare(table: Table, where: str, setting: str, method: str = "matchdg") -> list[str]:
+    """A method against ERM: here, with running statistics and in the report. Then against random matches."""
+    sentences = [f"{where}, {versus(table, method, 'erm', setting)}."]
     running = scores.running(table)
-    if _paired(running, method, baseline, setting):
-        ours, base = (fmean(running.cell(name, setting).values.values()) for name in (method, baseline))
+    if _paired(running, method, "erm", setting):
+        ours, base = (fmean(running.cell(name, setting).values.values()) for name in (method, "erm"))
         sentences.append(f"With batch norm's running statistics they score {ours:.1f}% and {base:.1f}%.")
-    return sentences + _theirs(table, setting, method, baseline)
+    sentences += _theirs(table, setting, method)
+    if method == "matchdg" and _paired(table, method, "randmatch", setting):
+        gap = table.gap(method, "randmatch", setting)
+        sentences.append(f"Our MatchDG's gap to RandMatch is {gap:+.1f} points.")
+    return sentences
 
 
-def _theirs(table: Table, setting: str, method: str, baseline: str) -> list[str]:
-    pair = _figures(table, setting, method, baseline)
+def _theirs(table: Table, setting: str, method: str) -> list[str]:
+    pair = _figures(table, setting, method, "erm")
     return [f"The report has {pair[0]:.1f}% and {pair[1]:.1f}%."] if pair else []
 
 

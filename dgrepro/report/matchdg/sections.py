@@ -1,6 +1,7 @@
 """What a chapter shows of its tables. One without a result takes two lines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -25,7 +26,9 @@ def results(tables: Tables, *names: str, baselines: Sequence[str] = ("erm",)) ->
     shown: list[Output | Table] = []
     for table in (tables[name] for name in names if name in tables):
         if has_results(table):
-            shown += [figures.accuracy(table), table, *_gaps(table, baselines)]
+            # Quoted rows would stretch the axes until ours could not be told apart.
+            plotted = replace(table, cells=tuple(cell for cell in table.cells if not cell.quoted))
+            shown += [figures.accuracy(plotted), table, *_gaps(table, baselines)]
             continue
         study = table.study
         shown.append(prose(f"{declaration(study).title}: not run. To fill it: {command(study)}"))
@@ -41,7 +44,12 @@ def results(tables: Tables, *names: str, baselines: Sequence[str] = ("erm",)) ->
 
 def scoring(tables: Tables) -> list[Output]:
     """Source against target validation, and test-batch against running statistics, for each table run."""
-    shown = [output for table in tables.values() for output in _scoring(table)]
+    shown: list[Output] = []
+    seen: set[str] = set()
+    for table in tables.values():
+        runs = {record.spec.id for cell in table.cells for record in cell.records}
+        shown += [] if runs <= seen else _scoring(table)  # Table 10's end rows are Table 2's
+        seen |= runs
     return shown or [prose("There are no runs to compare yet.")]
 
 
