@@ -52,7 +52,6 @@ def _like_drm(name: str, seeds: int = SEEDS, searched: bool = False) -> dict[str
 def _ablation(name: str) -> Experiment:
     scales = _like_drm(name)
     unit = scales["paper"].hparams[EXTRACTOR.name].get("unit_length", True)
-    other_length = "DRM, raw features" if unit else "DRM, unit-length features"
     rows = (
         "erm",
         variant(DRM, "validation-only", "Balanced validation only", match_data=0.0),
@@ -62,7 +61,7 @@ def _ablation(name: str) -> Experiment:
         variant(DRM, "by-pixels", "DRM on raw pixels", stage=UNTRAINED, first={"match_on": "pixels"}),
         variant(DRM, "by-output", "DRM on stage 1's output", first={"match_on": "output"}),
         variant(DRM, "by-factor", "DRM on the true factor", stage=UNTRAINED, first={"match_on": "factor"}),
-        variant(DRM, "other-length", other_length, first={"unit_length": not unit}),
+        variant(DRM, "other-length", "DRM, feature scaling switched", first={"unit_length": not unit}),
         variant(DRM, "half-weight", "DRM, partner weight 0.5", match_data=0.5),
     )
     return _experiment(

@@ -12,10 +12,8 @@ def to_unit_length(z: Tensor) -> Tensor:
     return z / (z.norm(dim=1, keepdim=True) + 1e-6)
 
 
-def find_partners(z: Tensor, y: Array, domain: Array, unit_length: bool = False) -> Array:
+def find_partners(z: Tensor, y: Array, domain: Array) -> Array:
     """For each row, the nearest row of another class in the same domain. Partners may repeat."""
-    if unit_length:
-        z = to_unit_length(z)
     partners = np.empty(len(y), np.int32)
     for d, label in np.unique(np.stack([domain, y], axis=1), axis=0):
         anchors = np.flatnonzero((domain == d) & (y == label))

@@ -13,7 +13,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from dgrepro.experiments.methods import method_card
-from dgrepro.matching.balance import find_partners
+from dgrepro.matching.balance import find_partners, to_unit_length
 from dgrepro.runs.workers import _ENVIRONMENT
 from dgrepro.spec import RunSpec
 from dgrepro.training.device import fastest_precision, prepare, tuned_network
@@ -136,10 +136,7 @@ def _save(method, scores):
 def _match(sources):
     return {
         name: find_partners(
-            torch.randn(len(rows), baseline.FEATURES, device=rows.device),
-            rows.y,
-            rows.domain,
-            unit_length=True,
+            to_unit_length(torch.randn(len(rows), baseline.FEATURES, device=rows.device)), rows.y, rows.domain
         )
         for name, rows in (("train", sources.train), ("validation", sources.validation))
     }

@@ -5,25 +5,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgrepro import UsageError
-from dgrepro.matching.balance import balanced_counts, find_partners, inclusion_probabilities
+from dgrepro.matching.balance import balanced_counts, find_partners, inclusion_probabilities, to_unit_length
 from dgrepro.matching.samplers import per_domain, with_partners
 
 
 def test_a_partner_is_the_nearest_of_another_class_in_the_same_domain():
     z = torch.tensor([[0.0], [0.1], [1.0], [5.0], [0.01], [9.0]])
     y, domain = np.array([0, 0, 1, 2, 1, 0]), np.array([0, 0, 0, 0, 1, 1])
-    assert list(find_partners(z, y, domain, unit_length=False)) == [2, 2, 1, 2, 5, 4]
+    assert list(find_partners(z, y, domain)) == [2, 2, 1, 2, 5, 4]
 
 
 @pytest.mark.parametrize(("unit_length", "partner"), [(True, 1), (False, 2)])
 def test_unit_length_matches_by_direction(unit_length, partner):
     z = torch.tensor([[1.0, 0], [9, 0], [1, 1]])
-    assert find_partners(z, np.array([0, 1, 1]), np.zeros(3, int), unit_length)[0] == partner
+    assert (
+        find_partners(to_unit_length(z) if unit_length else z, np.array([0, 1, 1]), np.zeros(3, int))[0]
+        == partner
+    )
 
 
 def test_a_domain_of_one_class_is_refused():
     with pytest.raises(UsageError, match="two classes"):
-        find_partners(torch.eye(4), np.array([0, 1, 1, 1]), np.array([0, 0, 1, 1]), True)
+        find_partners(torch.eye(4), np.array([0, 1, 1, 1]), np.array([0, 0, 1, 1]))
 
 
 def test_inclusion_probabilities_worked_by_hand():
@@ -55,7 +58,7 @@ def test_balanced_validation_scores_a_colour_rule_at_chance():
     y = rng.randint(2, size=1000)
     colour = y ^ (rng.rand(1000) < 0.1)
     z = torch.tensor(np.c_[10 * colour, rng.rand(1000)])
-    counts = balanced_counts(find_partners(z, y, np.zeros_like(y), False), np.ones(1000), rng)
+    counts = balanced_counts(find_partners(z, y, np.zeros_like(y)), np.ones(1000), rng)
     assert counts.sum() == 2000
     assert np.average(colour == y, weights=counts) == 0.5
 
