@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from dgrepro import __version__
 from dgrepro.errors import UsageError, check_count, check_name
+from dgrepro.own import api, commands
+from dgrepro.own.methods import load_plugin
 from dgrepro.report.catalogue import all_cells, all_tables, catalogue
 from dgrepro.report.formats import FORMATS, chosen_hparams, render
 from dgrepro.report.table import table
@@ -35,6 +37,25 @@ Draws = Annotated[int | None, Option(help="How many hyperparameter draws a seed.
 Selection = Annotated[str | None, Option(help="A selection rule; by default each method's published one.")]
 TextOrCsv = Annotated[str, Option(help="text or csv.")]
 TEXT_OR_CSV = ("text", "csv")
+Format = Annotated[str, Option(help="text, csv, markdown or latex.")]
+Dry = Annotated[bool, Option("--dry-run", help="Only list the runs, their data and their time.")]
+Fresh = Annotated[bool, Option("--fresh", help="Train recorded runs again.")]
+Workers = Annotated[int | None, Option(help="Runs at a time; one a core, or four a GPU.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Plugins = Annotated[list[Path] | None, Option(metavar="FILE", help="A Python file that adds your method.")]
+
+OwnData = Annotated[Path, Argument(metavar="DATA", help="A domain/class/image folder, or a CSV file.")]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The classes, if not in `label`.")]
+Domain = Annotated[str | None, Option(metavar="COLUMN", help="The domains, if not in `domain`.")]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="What is never split, if not in `group`.")]
+Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns that are no features.")]
+Backbone = Annotated[str | None, Option(help="resnet18 (the default), resnet50 or small-cnn.")]
+ImageSize = Annotated[int | None, Option(help="The side in pixels; 224, or 64 for small-cnn.")]
+Frozen = Annotated[
+    bool | None, Option("--frozen/--fine-tune", help="By default a ResNet is frozen on a CPU.")
+]
+Steps = Annotated[int | None, Option(help="Updates a run; 800 by default.")]
+Rate = Annotated[float | None, Option(help="The default learning rate.")]
 
 
 def _version(wanted: bool) -> None:
@@ -65,15 +86,17 @@ def run_command(
     seeds: Seeds = None,
     draws: Draws = None,
     selection: Selection = None,
-    dry: Annotated[bool, Option("--dry-run", help="Only list the runs, their data and their time.")] = False,
-    fresh: Annotated[bool, Option("--fresh", help="Train recorded runs again.")] = False,
+    dry: Dry = False,
+    fresh: Fresh = False,
     max_hours: Annotated[float | None, Option(help="Start no run after this long.")] = None,
-    workers: Annotated[int | None, Option(help="Runs at a time; one a core, or four a GPU.")] = None,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    workers: Workers = None,
+    device: Device = "auto",
     precision: Annotated[str, Option(help="auto, float32 or bfloat16.")] = "auto",
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    plugin: Plugins = None,
 ) -> None:
     """Train the runs that have no record, then print the tables."""
+    _load(plugin)
     choices = _choices(scale, methods, held_out, seeds, draws, selection)
     studies = [Study(name, **choices) for name in dict.fromkeys(experiments)]
     check_options(fresh, max_hours, workers, device, precision)
@@ -103,10 +126,12 @@ def table_command(
     seeds: Seeds = None,
     draws: Draws = None,
     selection: Selection = None,
-    format: Annotated[str, Option(help="text, csv, markdown or latex.")] = "text",
+    format: Format = "text",
     hparams: Annotated[bool, Option("--hparams", help="List each cell's chosen hyperparameters.")] = False,
+    plugin: Plugins = None,
 ) -> None:
     """Print our results beside the published ones."""
+    _load(plugin)
     if check_name(format, FORMATS, "format") != "text" and hparams:
         raise UsageError("--hparams prints JSON Lines. Leave out --format.")
     choices = _choices(scale, methods, held_out, seeds, draws, selection)
@@ -115,6 +140,96 @@ def table_command(
         return
     tables = all_tables(**choices) if experiment is None else [table(Study(experiment, **choices))]
     print(chosen_hparams(tables) if hparams else render(tables, format))
+
+
+@app.command("compare")
+def compare_command(
+    data: OwnData,
+    methods: Annotated[
+        list[str] | None, Option(help="By default erm,drm,matchdg, and your plugins'.")
+    ] = None,
+    held_out: HeldOut = None,
+    seeds: Seeds = None,
+    draws: Draws = None,
+    label: Label = None,
+    domain: Domain = None,
+    group: Group = None,
+    ignore: Ignore = None,
+    backbone: Backbone = None,
+    image_size: ImageSize = None,
+    frozen: Frozen = None,
+    steps: Steps = None,
+    lr: Rate = None,
+    format: Format = "text",
+    dry: Dry = False,
+    fresh: Fresh = False,
+    workers: Workers = None,
+    device: Device = "auto",
+    plugin: Plugins = None,
+) -> None:
+    """Compare methods on your own data, holding out each domain in turn."""
+    check_name(format, FORMATS, "format")
+    _load(plugin)
+    result = api.compare(
+        commands.checked(data, label=label, domain=domain, group=group, ignore=_joined(ignore)),
+        _joined(methods),
+        held_out=_joined(held_out),
+        seeds=seeds,
+        draws=draws,
+        backbone=backbone,
+        image_size=image_size,
+        frozen=frozen,
+        steps=steps,
+        lr=lr,
+        dry_run=dry,
+        fresh=fresh,
+        workers=workers,
+        device=device,
+    )
+    if not dry:
+        print(result.render(format))
+
+
+@app.command("fit")
+def fit_command(
+    data: OwnData,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to save the model.")],
+    method: Annotated[str, Option(help="One name.")] = "erm",
+    seed: Annotated[int, Option(help="Which seed.")] = 0,
+    draws: Draws = None,
+    label: Label = None,
+    domain: Domain = None,
+    group: Group = None,
+    ignore: Ignore = None,
+    backbone: Backbone = None,
+    image_size: ImageSize = None,
+    frozen: Frozen = None,
+    steps: Steps = None,
+    lr: Rate = None,
+    fresh: Fresh = False,
+    workers: Workers = None,
+    device: Device = "auto",
+    plugin: Plugins = None,
+) -> None:
+    """Train on all domains of your own data, and save the model."""
+    from dgrepro.own.model import vacant
+
+    vacant(out)
+    _load(plugin)
+    examples = commands.checked(data, label=label, domain=domain, group=group, ignore=_joined(ignore))
+    network: dict[str, Any] = {"backbone": backbone, "image_size": image_size, "frozen": frozen}
+    training: dict[str, Any] = {"seed": seed, "draws": draws, "steps": steps, "lr": lr}
+    api.fit(examples, method, **network, **training, fresh=fresh, workers=workers, device=device).save(out)
+    print(f"Saved the model in {out}.")
+
+
+@app.command("predict")
+def predict_command(
+    model: Annotated[Path, Argument(metavar="DIR", help="A folder that `fit` wrote.")],
+    inputs: Annotated[Path, Argument(metavar="NEW", help="A folder of images, one image, or a CSV file.")],
+) -> None:
+    """Print a saved model's probabilities for new inputs, as CSV."""
+    print(commands.predictions(model, inputs), end="")
 
 
 @app.command("audit")
@@ -209,6 +324,23 @@ def get_command(
     get(name, archive)
 
 
+@data_app.command("check")
+def check_command(
+    data: OwnData, label: Label = None, domain: Domain = None, group: Group = None, ignore: Ignore = None
+) -> None:
+    """Count your own data by domain and class, and name each path or row at fault."""
+    commands.check(data, label=label, domain=domain, group=group, ignore=_joined(ignore))
+
+
+def _load(files: list[Path] | None) -> None:
+    for file in files or ():
+        load_plugin(file)
+
+
+def _joined(values: list[str] | None) -> str | None:
+    return ",".join(values) if values else None
+
+
 def _choices(
     scale: str | None,
     methods: list[str] | None,
@@ -217,8 +349,7 @@ def _choices(
     draws: int | None,
     selection: str | None,
 ) -> dict[str, Any]:
-    names = {"methods": methods, "held_out": held_out}
-    joined = {key: ",".join(values) if values else None for key, values in names.items()}
+    joined = {"methods": _joined(methods), "held_out": _joined(held_out)}
     return {"scale": scale, "seeds": seeds, "draws": draws, "selection": selection, **joined}
 
 

@@ -82,8 +82,8 @@ class RunSpec:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def __str__(self) -> str:
-        held_out = ", ".join(self.held_out)
-        return f"{self.method.name} on {self.dataset.name} without {held_out}, seed {self.seed} ({self.id})"
+        without = f" without {', '.join(self.held_out)}" if self.held_out else ""
+        return f"{self.method.name} on {self.dataset.name}{without}, seed {self.seed} ({self.id})"
 
     def with_probes(self, *probes: str) -> Self:
         """The same run, measuring ``probes`` as well."""

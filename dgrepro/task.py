@@ -1,12 +1,12 @@
-"""What a worker is sent, and what it sends back. Neither refers to the driver's files."""
+"""What a worker is sent, and what it sends back. Neither refers to the driver's store."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
-from dgrepro.data.base import fingerprint
+from dgrepro.data.base import Dataset, fingerprint
 from dgrepro.record import Record
 from dgrepro.spec import RunSpec
 
@@ -24,6 +24,8 @@ class Task:
         slot: Which of the worker's devices to take, counted round and round.
         precision: ``auto``, ``float32`` or ``bfloat16``.
         resume: Whether to go on from a saved checkpoint, if there is one.
+        build: Gives the run's data, if that is the user's own. Large arrays stay in the driver's cache.
+        code: The user's own method, backbone and augmentation, packed.
     """
 
     spec: RunSpec
@@ -34,14 +36,20 @@ class Task:
     slot: int = 0
     precision: str = "auto"
     resume: bool = True
+    build: Callable[[RunSpec], Dataset] | None = None
+    code: bytes | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A run's record and, from a first stage, its partner table."""
+    """A run's record and, from a first stage, its partner table.
+
+    A run that holds nothing out is there to be used, so it gives its selected weights too, as safetensors.
+    """
 
     record: Record
     partners: Mapping[str, NDArray[Any]] | None = None
+    weights: bytes | None = None
 
 
 def partners_fingerprint(partners: Mapping[str, NDArray[Any]]) -> str:

@@ -10,6 +10,9 @@ __all__ = ["DATASETS", "Array", "DataCard", "Dataset", "Domain", "build", "datas
 
 _FAMILIES = colored, uneven, correlated, rotated, photos, slab, turned, xrays, chars74k
 DATASETS = {card.name: card for family in _FAMILIES for card in family.CARDS}
+# The name in specs of any user's own data, which has no card. Its options say what a card would.
+OWN = "own-data"
+OWN_REVISION = 1  # raise it when the preparation or the split of users' data changes
 
 
 def dataset(name: str, **options: object) -> Part:
@@ -30,5 +33,5 @@ def build(part: Part, seed: int) -> Dataset:
 def sources_of(spec: RunSpec) -> list[str]:
     """The downloads that a run needs: data and pretrained weights."""
     options = spec.dataset.options
-    data = None if options.get("stand_in") else DATASETS[spec.dataset.name].source
+    data = None if options.get("stand_in") or spec.dataset.name == OWN else DATASETS[spec.dataset.name].source
     return [name for name in (data, options.get("trunk"), spec.model.options.get("weights")) if name]

@@ -65,6 +65,7 @@ class Dataset:
         frozen: How each image's one augmented copy is made, if it has one.
         copies: Those copies, row for row. Training makes them; a builder leaves this out.
         without_weights: Once ``fingerprint`` covers pretrained weights too, what it was before.
+        augmentation: The user's own, which replaces DomainBed's. It takes a batch and a random stream.
     """
 
     x: Indexed
@@ -78,6 +79,7 @@ class Dataset:
     frozen: Frozen | None = None
     copies: Indexed | None = None
     without_weights: str | None = None
+    augmentation: Callable[[Any, np.random.RandomState], Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -31,17 +31,21 @@ class Stored:
         return np.asarray(np.load(self.path, mmap_mode="r")[rows])
 
 
-def cache_folder() -> Path:
-    """Beside the data sets, so that all who share them share it too, unless their folder is read-only."""
-    return data_root() / "cache" if os.access(data_root(), os.W_OK) else home() / "cache" / "data"
+def cache_folder(private: bool = False) -> Path:
+    """Beside the data sets, so that all who share them share it too, unless their folder is read-only.
+
+    What is made from a user's own data is ``private``, and stays in their home.
+    """
+    shared = not private and os.access(data_root(), os.W_OK)
+    return data_root() / "cache" if shared else home() / "cache" / "data"
 
 
-def cached(name: str, rows: int, chunks: Chunks) -> Stored:
+def cached(name: str, rows: int, chunks: Chunks, private: bool = False) -> Stored:
     """The array that ``chunks`` yields. Of several processes, one makes it and the rest wait.
 
     ``name`` must cover all that decides the content. If the maker is killed, the next goes on from there.
     """
-    path = cache_folder() / f"{name}.npy"
+    path = cache_folder(private) / f"{name}.npy"
     if stored := _whole(path):
         return stored
     try:
@@ -49,12 +53,11 @@ def cached(name: str, rows: int, chunks: Chunks) -> Stored:
         with FileLock(path.with_suffix(".lock")):
             return _whole(path) or _write(path, rows, chunks)
     except OSError as error:
-        raise UsageError(
-            f"Cannot write {path} ({error}). Make room, or point DGREPRO_DATA at a larger disk."
-        ) from error
+        mend = f"Make room, or point {'DGREPRO_HOME' if private else 'DGREPRO_DATA'} at a larger disk."
+        raise UsageError(f"Cannot write {path} ({error}). {mend}") from error
 
 
-def content_hash(files: Sequence[str | Path]) -> str:
+def content_hash(files: Sequence[str | Path], private: bool = False) -> str:
     """A hash of the files' bytes, in order. They are read again only if a name, size or date changes."""
     listing = hashlib.sha256()
     for file in files:
@@ -64,7 +67,7 @@ def content_hash(files: Sequence[str | Path]) -> str:
             raise unreadable(file, error) from error
         listing.update(repr((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     name = f"hashes-{listing.hexdigest()[:16]}"
-    digests = cached(name, len(files), lambda first: map(_digest, files[first:]))
+    digests = cached(name, len(files), lambda first: map(_digest, files[first:]), private)
     return fingerprint(digests[np.arange(len(files))])
 
 

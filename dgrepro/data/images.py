@@ -1,9 +1,11 @@
 """Finding image files in ``<domain>/<class>/`` folders, and decoding them."""
 
 import os
+import struct
 import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,8 @@ from dgrepro.errors import UsageError
 
 # Pillow cannot decode HEIC. It is listed so that such a photograph is named, not passed over.
 SUFFIXES = tuple(".avif .bmp .gif .heic .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
+# What Pillow's decoders raise for a damaged file.
+DECODING_ERRORS = OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,8 @@ class Images:
         with ThreadPoolExecutor() as threads:
             for start in range(first, len(self.files), rows):
                 files = self.files[start : start + rows]
-                before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, self.cut_short
-                try:
+                with accepting_cut_short(self.cut_short):
                     chunk = np.stack(list(threads.map(lambda file: read_image(file, self.size), files)))
-                finally:
-                    ImageFile.LOAD_TRUNCATED_IMAGES = before
                 yield chunk
 
     def __getitem__(self, rows: Array) -> Array:
@@ -104,7 +105,17 @@ def image_files(folder: Path) -> list[str]:
 
 def is_stray(name: str) -> bool:
     """Whether an operating system or an archiver left it there."""
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+
+
+@contextmanager
+def accepting_cut_short(accepted: bool) -> Iterator[None]:
+    """Pillow has one switch for the whole process, which other code may have set."""
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, accepted
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
 def read_image(file: str | Path, size: int) -> Array:
@@ -115,8 +126,8 @@ def open_image(file: str | Path) -> Image.Image:
     """An image as a viewer shows it, upright and on white, in RGB."""
     try:
         with Image.open(file) as stored:
-            return _as_rgb(ImageOps.exif_transpose(stored))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            return as_rgb(ImageOps.exif_transpose(stored))
+    except DECODING_ERRORS as error:
         raise unreadable(file, error) from error
 
 
@@ -125,7 +136,7 @@ def resized(image: Image.Image, size: int) -> Array:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
         image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
     if image.mode == "F":

@@ -106,7 +106,7 @@ class Setup:
         common = {**self.space, **self.space_by_method.get(card.name.partition("+")[0], {})}
         space = card.space(common)
         values = draw_hparams(space, draw, seed, steps)
-        for name, value in {**self.hparams.get(card.name, {}), **changes}.items():
+        for name, value in {**self.hparams.get(card.like or card.name, {}), **changes}.items():
             values[check_name(name, values, f"hyperparameter of {card.name}")] = value
         stated = {
             n: value for n, value in values.items() if not space[n].optional or value != space[n].default

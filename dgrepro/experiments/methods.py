@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from dgrepro.data import DATASETS
+from dgrepro import plugins
+from dgrepro.data import DATASETS, OWN, OWN_REVISION
 from dgrepro.errors import check_name
 from dgrepro.experiments import domainbed_methods, robustdg_methods
 from dgrepro.experiments.domainbed_methods import DRM, EXTRACTOR, NEIGHBOURS, UNTRAINED
@@ -15,13 +16,15 @@ METHODS = {
     "robustdg": {card.name: card for card in robustdg_methods.CARDS},
 }
 FIRST_STAGES = {card.name: card for card in (EXTRACTOR, UNTRAINED, NEIGHBOURS, PHASE_1)}
+# Under DomainBed's protocol only users' own data has identities, so no table of the report can ask for it.
+PERFMATCH = replace(RANDMATCH, name="perfmatch", label="PerfMatch", note="uses the true matches")
 
 
 def method_names(protocol: str) -> list[str]:
     """Every method that can be asked for, compositions such as ``drm+irm`` included."""
     cards = METHODS[protocol]
     others = [name for name, card in cards.items() if card.composes and name not in ("erm", "drm")]
-    return [*cards, *(f"drm+{name}" for name in others if "drm" in cards)]
+    return [*cards, *plugins.METHODS, *(f"drm+{n}" for n in (*others, *plugins.METHODS) if "drm" in cards)]
 
 
 def first_stage_of(card: MethodCard) -> MethodCard | None:
@@ -32,9 +35,13 @@ def method_card(protocol: str, name: str) -> MethodCard:
     cards = METHODS[protocol]
     if name in FIRST_STAGES:
         return FIRST_STAGES[name]
+    if name in plugins.METHODS:
+        return _plugin_card(protocol, name)
+    if (protocol, name) == ("domainbed", PERFMATCH.name):
+        return PERFMATCH
     if "drm" not in cards or not name.startswith("drm+"):
         return cards[check_name(name, cards, "method")]
-    other = cards[check_name(name, method_names(protocol), "method").removeprefix("drm+")]
+    other = method_card(protocol, check_name(name, method_names(protocol), "method").removeprefix("drm+"))
     return replace(
         other,
         name=name,
@@ -50,11 +57,23 @@ def method_card(protocol: str, name: str) -> MethodCard:
 def is_current(spec: RunSpec) -> bool:
     """Whether this code has the run's method and builder, and all at the revisions that it names."""
     protocol, method = spec.protocol.name, spec.method.name
-    if spec.dataset.name not in DATASETS or protocol not in METHODS:
+    builders = {name: card.revision for name, card in DATASETS.items()} | {OWN: OWN_REVISION}
+    if spec.dataset.revision != builders.get(spec.dataset.name) or protocol not in METHODS:
         return False
-    return (
-        method in (*FIRST_STAGES, *method_names(protocol))
-        and spec.method.revision == method_card(protocol, method).revision
-        and spec.dataset.revision == DATASETS[spec.dataset.name].revision
-        and spec.protocol.revision == LOOP_REVISION
+    known = (*FIRST_STAGES, PERFMATCH.name, *method_names(protocol))
+    return spec.protocol.revision == LOOP_REVISION and (
+        plugins.key_in(spec.method.revision) is not None  # a user's method comes along with its task
+        or (method in known and spec.method.revision == method_card(protocol, method).revision)
+    )
+
+
+def _plugin_card(protocol: str, name: str) -> MethodCard:
+    """ERM's search and settings, with the method's own hyperparameters.
+
+    The hash is taken now and not at registration, since a notebook may have redefined a helper since.
+    """
+    plugin, erm = plugins.METHODS[name], METHODS[protocol]["erm"]
+    revision = plugins.keep(plugin.kind)
+    return MethodCard(
+        name, plugin.label, lambda s: {**erm.space(s), **plugin.hparams}, revision, like=erm.name
     )

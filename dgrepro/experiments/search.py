@@ -13,9 +13,13 @@ PUBLISHED_STEPS = 5001
 
 @dataclass(frozen=True)
 class Hyper:
-    """A default, how to draw another value (if it is searched), and whether it is counted in steps.
+    """A hyperparameter, as in ``Hyper(0.1, lambda rng: 10 ** rng.uniform(-3, 0))``.
 
-    An ``optional`` one is left out of a spec at its default, so that adding it changes no run's id.
+    Attributes:
+        default: Its value in the first draw.
+        draw: Gives its value in any other, from a ``numpy.random.RandomState``. Without it, it is fixed.
+        in_steps: Whether it counts steps of DomainBed's 5,001, and so shrinks with a shorter schedule.
+        optional: Whether a run's id leaves it out at its default, so that adding it retrains nothing.
     """
 
     default: Any
@@ -87,6 +91,7 @@ class MethodCard:
         note: Shown beside every result of it.
         stage: Its first stage, if not the usual one.
         changes: For a variant, the hyperparameters that it replaces: its ``own``, and its ``first`` stage's.
+        like: The method whose settings it takes in a table that sets them by method.
     """
 
     name: str
@@ -103,6 +108,7 @@ class MethodCard:
     note: str = ""
     stage: "MethodCard | None" = None
     changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    like: str | None = None
 
 
 def variant(

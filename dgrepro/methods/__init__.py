@@ -1,5 +1,6 @@
 """Objectives, by protocol and name. The two papers' methods of one name are different things."""
 
+from dgrepro import plugins
 from dgrepro.errors import check_name
 from dgrepro.methods import (
     adversarial,
@@ -78,7 +79,12 @@ OBJECTIVES: dict[str, dict[str, type[Method]]] = {
 }
 
 
-def objective(protocol: str, name: str) -> type[Method]:
+def objective(protocol: str, name: str, revision: int | str = 1) -> type[Method]:
     """The class behind a method. DRM changes only the batches, so ``drm+irm`` has IRM's."""
-    known = OBJECTIVES[protocol]
+    if key := plugins.key_in(revision):
+        own = plugins.kept(key)
+        # MatchDG's code has no other batches of equal blocks than its match table's, which its ERM uses too.
+        on_table = protocol == "robustdg" and own.sampler == "per-domain"
+        return type(own.__name__, (own,), {"sampler": matches.TableERM.sampler}) if on_table else own
+    known: dict[str, type[Method]] = {"perfmatch": matches.PerfMatch, **OBJECTIVES[protocol]}
     return known[check_name(name.removeprefix("drm+"), known, "method")]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from dgrepro import plugins
 from dgrepro.errors import check_name
 from dgrepro.models.base import Network
 from dgrepro.models.resnet import FEATURES, feature_mlp, resnet
@@ -28,6 +29,8 @@ NETWORKS: dict[str, Callable[..., Network]] = {
 
 def network(model: Part) -> Network:
     """Any network takes the option ``scaling``, which standardises its inputs."""
+    if key := plugins.key_in(model.revision):
+        return plugins.kept(key).network()
     options = dict(model.options)
     scaling = options.pop("scaling", None)
     plain = NETWORKS[check_name(model.name, NETWORKS, "model")](**options)

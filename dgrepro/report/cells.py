@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from dgrepro import stats
+from dgrepro import plugins, stats
 from dgrepro.experiments import Setting
 from dgrepro.experiments.methods import METHODS
 from dgrepro.experiments.search import MethodCard
@@ -122,7 +122,8 @@ def quoted_cells(study: Study, settings: Sequence[str]) -> list[Cell]:
     experiment, dataset = declaration(study), setup_of(study).dataset.name
     own = [f for f in figures(experiment.paper) if (f.table, f.dataset) == (experiment.table, dataset)]
     cards, cells = METHODS[setup_of(study).protocol.name], []
-    for name in dict.fromkeys(f.method for f in own if f.quoted_from and f.method not in experiment.methods):
+    run = (*experiment.methods, *plugins.METHODS)
+    for name in dict.fromkeys(f.method for f in own if f.quoted_from and f.method not in run):
         label = cards[name].label if name in cards else LABELS[name]
         for setting in settings:
             found = printed(experiment.paper, experiment.table, dataset, name, setting)
@@ -156,6 +157,8 @@ def command(study: Study) -> str:
         if value := getattr(study, name):
             text = ",".join(value) if isinstance(value, tuple) else str(value)
             flags.append(f"--{name.replace('_', '-')} {shlex.quote(text)}")
+    files = dict.fromkeys(plugin.file for plugin in plugins.METHODS.values())
+    flags += [f"--plugin {shlex.quote(file)}" for file in files if file]
     return " ".join(["dgrepro run", study.experiment, *flags])
 
 

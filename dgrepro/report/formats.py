@@ -12,6 +12,8 @@ from dgrepro.report.cells import UNJUDGED, Cell
 from dgrepro.report.table import Table, caption, title
 from dgrepro.runs.study import declaration, setup_of
 
+Grid = Sequence[Sequence[str]]  # its first row is the head
+
 FORMATS = ("text", "csv", "markdown", "latex")
 COLUMNS = (
     *("experiment", "paper", "table", "dataset", "method", "variant", "setting", "metric", "selection"),
@@ -22,13 +24,18 @@ COLUMNS = (
 def render(tables: Sequence[Table], format: str) -> str:
     if check_name(format, FORMATS, "format") == "csv":
         return as_csv([csv_row(table, cell) for table in tables for cell in table.cells])
-    style = {"text": _text, "markdown": _markdown, "latex": _latex}[format]
-    return "\n\n".join(style(table) for table in tables)
+    return "\n\n".join(STYLES[format](_heading(t, format), _grid(t), _remarks(t, format)) for t in tables)
 
 
-def as_csv(rows: Sequence[dict[str, object]]) -> str:
+def as_text(name: str) -> str:
+    """A name for a CSV cell. The apostrophe stops a spreadsheet from running it as a formula."""
+    formula = name.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][\d.]+%?", name)
+    return f"'{name}" if formula else name
+
+
+def as_csv(rows: Sequence[dict[str, object]], columns: Sequence[str] = COLUMNS) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().removesuffix("\n")
@@ -84,56 +91,78 @@ def _entry(cell: Cell) -> str:
     return f"{ours} [{', '.join(theirs)}]" if theirs else ours
 
 
-def _remarks(table: Table) -> list[str]:
+def _heading(table: Table, format: str) -> str:
+    return f"{table.study.experiment}: {title(table)}" if format == "text" else title(table)
+
+
+def search_sentence(cells: Sequence[Cell]) -> list[str]:
+    """The seeds and draws in words, if there is any result."""
+    if not (size := search_size(cells)):
+        return []
+    seeds, draws = size.split(" × ")
+    return [
+        f"{seeds} seed{'s' * (seeds != '1')}, with {draws} hyperparameter draw{'s' * (draws != '1')} a seed."
+    ]
+
+
+def _remarks(table: Table, format: str) -> list[str]:
     first, *rest = caption(table)
+    if format == "latex":  # a paper's caption must stand alone
+        rest = [*search_sentence(table.cells), *rest]
     sources = list(dict.fromkeys(figure.source for cell in table.cells for figure in cell.published))
     return [first, *([f"In brackets: the {', then the '.join(sources)}."] if sources else []), *rest]
 
 
-def _text(table: Table) -> str:
-    rows = _grid(table)
+def wrapped(notes: Sequence[str]) -> list[str]:
+    """A command stays on one line, and a path in one piece, so that they can be copied."""
+    wrapper = textwrap.TextWrapper(
+        100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+    )
+    return [line if "dgrepro " in line else wrapper.fill(line) for line in notes]
+
+
+def _text(heading: str, grid: Grid, notes: Sequence[str]) -> str:
+    rows = list(grid)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["  ".join(text.ljust(w) for text, w in zip(row, widths, strict=True)).rstrip() for row in rows]
-    # A command stays on one line, so that it can be copied.
-    remarks = [
-        line
-        if "dgrepro " in line
-        else textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False)
-        for line in _remarks(table)
-    ]
-    return "\n".join([f"{table.study.experiment}: {title(table)}", "", *lines, "", *remarks])
+    remarks = wrapped(notes)
+    return "\n".join([heading, "", *lines, *([""] if remarks else []), *remarks])
 
 
-def _markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", text)
+def escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", text)
 
-    rows = [[escape(text) for text in row] for row in _grid(table)]
+
+def _markdown(heading: str, grid: Grid, notes: Sequence[str]) -> str:
+    rows = [[escape_markdown(text) for text in row] for row in grid]
     rows.insert(1, ["---"] * len(rows[0]))
     lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join(
-        [f"**{escape(title(table))}**", "", *lines, "", *(f"- {escape(r)}" for r in _remarks(table))]
-    )
+    remarks = [f"- {escape_markdown(note)}" for note in notes]
+    return "\n".join([f"**{escape_markdown(heading)}**", "", *lines, *([""] if remarks else []), *remarks])
 
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "×": r"$\times$"}
+    | {"`": r"\textasciigrave{}", "−": "$-$"}
 )
 
 
-def _latex(table: Table) -> str:
+def _latex(heading: str, grid: Grid, notes: Sequence[str]) -> str:
     def escape(text: str) -> str:
-        return text.translate(_LATEX).replace("--", "-{}-").replace("–", "--")
+        escaped = re.sub("-(?=-)", "-{}", text.translate(_LATEX)).replace("–", "--")
+        return "{}" * text.startswith(("[", "*")) + escaped  # or the line break before it would take it in
 
-    grid = _grid(table)
     head, *body = [" & ".join(map(escape, row)) + r" \\" for row in grid]
-    remarks = " ".join(line.removesuffix(".") + "." for line in [title(table), *_remarks(table)])
+    remarks = " ".join(line.removesuffix(".") + "." for line in [heading, *notes])
     opening = [r"\begin{table}", r"\centering", rf"\caption{{{escape(remarks)}}}"]
     tabular = [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\toprule", head, r"\midrule", *body]
     return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+
+
+STYLES = {"text": _text, "markdown": _markdown, "latex": _latex}
 
 
 def chosen_hparams(tables: Sequence[Table]) -> str:

@@ -88,7 +88,8 @@ def frame(heading: str, rows: Sequence[Sequence[str]], remarks: Sequence[str], a
     link = f'<a download="{name}.csv" href="data:text/csv;charset=utf-8;base64,{data}">CSV</a>'
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return (
-        f'<div class="results"><p class="heading"><b>{escape(heading)}</b> {link}</p>'
+        '<div class="results mathjax_ignore tex2jax_ignore">'  # a user's $ is no formula
+        f'<p class="heading"><b>{escape(heading)}</b> {link}</p>'
         f'<div class="wide" tabindex="0">{table}</div>{_list(remarks, "remarks") if remarks else ""}</div>'
     )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from math import ceil
 
-from dgrepro.data import DATASETS
+from dgrepro.data import DATASETS, OWN
 from dgrepro.experiments.methods import method_card
 from dgrepro.spec import Part, RunSpec, checkpoint_count
 
@@ -15,13 +15,8 @@ _SCORING_SHARE = 0.3  # of a forward and backward pass
 
 def run_seconds(spec: RunSpec, device: str) -> float:
     """The time of one run on one worker, once its images are decoded or its trunk's features cached."""
-    card, options = DATASETS[spec.dataset.name], spec.dataset.options
-    train = options.get("rows", card.rows[0])
-    validation = train * card.rows[1] / card.rows[0]
-    sources, checkpoints = (
-        len(options.get("angles", card.domains)) - len(spec.held_out),
-        checkpoint_count(spec.protocol),
-    )
+    domains, train, validation = _sizes(spec.dataset)
+    sources, checkpoints = domains - len(spec.held_out), checkpoint_count(spec.protocol)
     batch = spec.method.options["batch_size"]
     if spec.protocol.name == "domainbed":
         steps, rows = spec.protocol.options["steps"], batch * sources
@@ -48,7 +43,20 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86400:,.0f} days"
 
 
+def _sizes(dataset: Part) -> tuple[int, float, float]:
+    """How many domains there are, and the training and validation rows of one."""
+    options = dataset.options
+    if dataset.name == OWN:
+        each = options["examples"] / options["domains"]
+        return options["domains"], 0.8 * each, 0.2 * each
+    card = DATASETS[dataset.name]
+    train = options.get("rows", card.rows[0])
+    return len(options.get("angles", card.domains)), train, train * card.rows[1] / card.rows[0]
+
+
 def _input_shape(dataset: Part) -> tuple[int, ...]:
+    if dataset.name == OWN:
+        return dataset.options["shape"]
     shape, options = DATASETS[dataset.name].shape, dataset.options
     if "trunk" in options:
         from dgrepro.models.resnet import FEATURES, architecture_of

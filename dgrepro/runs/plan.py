@@ -56,13 +56,11 @@ def trials(study: Study, card: MethodCard, setting: Setting, seed: int, most: in
         specs = (spec(stage, draw, without) for draw in range(min(draws_of(study, stage), most)))
         return tuple(s.with_probes("partners") if stage in (EXTRACTOR, UNTRAINED) else s for s in specs)
 
-    domains = DATASETS[setup.dataset.name].domains
+    domains = DATASETS[setup.dataset.name].domains if rule == LEAVE_ONE_OUT else ()
     pairs = [
         tuple(d for d in domains if d in held_out or d == more) for more in domains if more not in held_out
     ]
-    stages = {
-        without: first_stage(without) for without in [held_out, *(pairs if rule == LEAVE_ONE_OUT else [])]
-    }
+    stages = {without: first_stage(without) for without in [held_out, *pairs]}
     probes = [s.probe for s in settings_of(study) if s.probe and s.split == setting.split]
     probes += [card.probe] if card.probe else []
     if rule in (ORACLE_BEST, LEAVE_ONE_OUT) and setup.protocol.name == "domainbed":
@@ -105,7 +103,7 @@ def why_not(study: Study, card: MethodCard) -> str | None:
     ):
         needy = "DRM's stage 1" if card.balanced else "matching"
         return f"leaving out a second domain leaves one, and {needy} needs two"
-    return setup.unavailable.get(card.name.removeprefix("drm+"))
+    return setup.unavailable.get(card.name) or setup.unavailable.get(card.name.removeprefix("drm+"))
 
 
 def merged(specs: Iterable[RunSpec]) -> list[RunSpec]:

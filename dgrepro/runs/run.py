@@ -1,9 +1,10 @@
 """Training what a study lacks."""
 
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from dgrepro import data
+from dgrepro import data, plugins
 from dgrepro.errors import UsageError, check_count, check_flag, check_name
 from dgrepro.runs.backlog import Backlog
 from dgrepro.runs.estimate import duration
@@ -55,9 +56,25 @@ def run(
     """
     check_options(fresh, max_hours, workers, device, precision)
     store, planned = store_or_default(store), plan(*studies)
+    return train(planned, store, fresh, max_hours, workers, device, precision, scheduler)
+
+
+def train(
+    planned: list[RunSpec],
+    store: Store,
+    fresh: bool = False,
+    max_hours: float | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    scheduler: Any = None,
+    prepare: Callable[[], Callable[[RunSpec], data.Dataset]] | None = None,
+) -> int:
+    """``run``, once its choices are checked. ``prepare`` readies a user's own data, if it is needed."""
     backlog = Backlog(planned, store, fresh)
     if not (todo := backlog.todo):
         return 0
+    code, build = plugins.pack(todo), prepare and prepare()
     pool: Workers = LocalWorkers(workers, device) if scheduler is None else DaskWorkers(scheduler, workers)
     folder = store._own.folder
     try:
@@ -74,7 +91,8 @@ def run(
     progress.say(f"Training {len(todo)} of {len(planned)} runs, {pool.capacity()} at a time.")
     if backlog.continued:
         progress.say("This goes on with a fresh sweep that was cut short.")
-    template = Task(todo[0], device=device, precision=precision, resume=backlog.continued or not fresh)
+    resume = backlog.continued or not fresh
+    template = Task(todo[0], device=device, precision=precision, resume=resume, build=build, code=code)
     sweep = Sweep(planned, backlog, template, store, progress)
     try:
         sweep.drive(pool, inf if max_hours is None else 3600 * max_hours)

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from dgrepro import plugins
 from dgrepro.errors import UsageError
 from dgrepro.experiments import EXPERIMENTS
 from dgrepro.experiments.methods import is_current
@@ -37,6 +38,8 @@ def ship(store: Store, folder: Path = SHIPPED) -> Counter[str]:
 
 def is_reportable(spec: RunSpec) -> bool:
     """Whether a table of the report can use this run: not smoke, not a demo, and of today's revisions."""
+    if plugins.key_in(spec.method.revision):
+        return False  # nobody else could train it again; nor a run on a user's data, which no setup names
     if "attention" in spec.probes and spec.dataset.name != "colored-mnist":
         return False  # the probe holds thumbnails, and other data sets' terms forbid passing those on
     setups = [

@@ -107,6 +107,10 @@ class Store:
         """The table that was made together with ``record``."""
         return self._shelves[0 if self._owns(record) else -1].partners(record.spec.id)
 
+    def _weights_file(self, spec: RunSpec) -> Path:
+        """Where a run that holds nothing out leaves its weights, which can be made again."""
+        return self._own.folder / "cache" / "weights" / f"{spec.id}.safetensors"
+
     def _owns(self, record: Record) -> bool:
         return any(own is record for own in self._own.records.get(record.spec.id, ()))
 
@@ -126,6 +130,11 @@ class Store:
             with self._lock():
                 if outcome.partners is not None:
                     write_partners(self._own.partners_file(outcome.record.spec.id), outcome.partners)
+                if outcome.weights is not None:
+                    file = self._weights_file(outcome.record.spec)
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.with_suffix(".partial").write_bytes(outcome.weights)
+                    file.with_suffix(".partial").replace(file)
                 append_line(folder / RECORDS, outcome.record.to_line())
                 self._own.refresh()
         except OSError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from dgrepro import plugins
 from dgrepro.errors import UsageError, check_count, check_name
 from dgrepro.experiments import EXPERIMENTS, Experiment, Setting, Setup
 from dgrepro.experiments.methods import method_card, method_names
@@ -39,7 +40,7 @@ class Study:
     selection: str | None = None
 
     def __post_init__(self) -> None:
-        check_name(self.experiment, EXPERIMENTS, "experiment")
+        self._declaration()
         check_count(self.seeds, "seeds", MOST_SEEDS)
         check_count(self.draws, "draws", MOST_DRAWS)
         if self.selection is not None:
@@ -52,6 +53,9 @@ class Study:
         if (self.draws or 1) > 1 and not setup_of(self).searched:
             raise UsageError(f"{self.experiment} has fixed hyperparameters, so draws can only be 1.")
 
+    def _declaration(self) -> Experiment:
+        return EXPERIMENTS[check_name(self.experiment, EXPERIMENTS, "experiment")]
+
 
 def check_study(study: object) -> None:
     if not isinstance(study, Study):
@@ -59,7 +63,7 @@ def check_study(study: object) -> None:
 
 
 def declaration(study: Study) -> Experiment:
-    return EXPERIMENTS[study.experiment]
+    return study._declaration()
 
 
 def setup_of(study: Study) -> Setup:
@@ -67,9 +71,10 @@ def setup_of(study: Study) -> Setup:
 
 
 def cards_of(study: Study) -> list[MethodCard]:
-    """The study's rows."""
+    """The study's rows. Unless it names them, the user's registered methods follow the experiment's."""
     protocol, experiment = setup_of(study).protocol.name, declaration(study)
-    variants, names = {card.name: card for card in experiment.variants}, study.methods or experiment.methods
+    variants = {card.name: card for card in experiment.variants}
+    names = study.methods or (*experiment.methods, *plugins.METHODS)
     known = [*method_names(protocol), *variants]  # a first stage is no row of its own
     return [variants.get(check_name(name, known, "method")) or method_card(protocol, name) for name in names]
 

@@ -32,7 +32,7 @@ class Sweep:
     Args:
         planned: Every run of the plan, recorded or not.
         backlog: Those to train.
-        template: The device, precision and resume setting of every task.
+        template: What every task has: its device, precision and resume setting, and the user's data and code.
     """
 
     def __init__(

@@ -109,7 +109,7 @@ def time_pass(model: Part, shape: tuple[int, ...], rows: int, device: torch.devi
     times: list[float] = []
     while len(times) < 2 or (len(times) < 10 and sum(times[1:]) < 0.3):
         start = time.perf_counter()
-        featurizer(x).sum().backward()
+        featurizer(x).sum().requires_grad_().backward()  # a user's backbone may have no weights to train
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)

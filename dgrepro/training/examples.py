@@ -29,6 +29,7 @@ class Examples:
         self.factors = {name: values[rows] for name, values in data.factors.items()}
         self._y, self._domain = upload(self.y, device), upload(self.domain, device)
         self._inputs, self._augmented = _reader(data.x, rows, device), data.augmented
+        self._augment = data.augmentation or augment
 
     def __len__(self) -> int:
         return len(self.y)
@@ -42,7 +43,7 @@ class Examples:
         for rows, index, weight in zip(plan, indices.split(sizes), weights.split(sizes), strict=True):
             x = _as_float(self._inputs(rows.index, index))
             if self._augmented and rng is not None:
-                x = augment(x, rng)
+                x = self._augment(x, rng)
             yield Batch(x, self._y[index], self._domain[index], weight, rows.anchors, len(self.names))
 
     def in_order(self, size: int | None = None, rng: np.random.RandomState | None = None) -> Iterator[Batch]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save as as_bytes
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -66,6 +67,14 @@ def save(path: Path, key: str, history: History, method: Method) -> None:
         partial.replace(path)
     except (OSError, SafetensorError):
         partial.unlink(missing_ok=True)  # only a cache: a full disk need not end the run
+
+
+def exported(method: Method) -> bytes:
+    """The featurizer's and the head's weights as safetensors, named as if the featurizer were not tuned."""
+    parts = {"featurizer.": method.featurizer.get_submodule("body"), "head.": method.head}
+    return as_bytes(
+        _copy({n: t for prefix, part in parts.items() for n, t in part.state_dict(prefix=prefix).items()})
+    )
 
 
 def restore(path: Path, key: str, method: Method) -> History:

@@ -95,7 +95,7 @@ class Trainer:
 
 
 def _new_method(spec: RunSpec, sources: Sources, precision: str) -> Method:
-    kind, train = objective(spec.protocol.name, spec.method.name), sources.train
+    kind, train = objective(spec.protocol.name, spec.method.name, spec.method.revision), sources.train
     if len(train.names) < kind.fewest_domains:
         raise UsageError(f"{spec.method.name} needs {kind.fewest_domains} training domains or more.")
     context = Context(

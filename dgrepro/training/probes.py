@@ -1,6 +1,7 @@
 """Probes: small measurements of a run's selected model, kept in its record for tables and figures."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,12 @@ import torch
 from dgrepro.matching.samplers import unweighted
 from dgrepro.methods import Method
 from dgrepro.methods.averaging import SWAD
-from dgrepro.training import explain, matches
+from dgrepro.training import explain, matches, metrics
 from dgrepro.training.adaptation import adapted_accuracy
 from dgrepro.training.balancing import Balance
 from dgrepro.training.examples import Examples, Sources
 from dgrepro.training.feed import Partners
-from dgrepro.training.scoring import accuracy_by_domain, domain_means, mark
+from dgrepro.training.scoring import accuracy_by_domain, domain_means, logits_of, mark
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,20 @@ def swad(fitted: Fitted) -> dict[str, float]:
         return accuracy_by_domain(fitted.method, fitted.test)
 
 
+def as_deployed(method: Method) -> AbstractContextManager[None]:
+    """Inside this, a method has the weights that its result rests on."""
+    return method.averaged() if isinstance(method, SWAD) else nullcontext()
+
+
+def class_scores(fitted: Fitted) -> dict[str, float | None]:
+    """Balanced accuracy and AUROC on the held-out domain."""
+    with as_deployed(fitted.method):
+        scores = logits_of(fitted.method, fitted.test).double().nan_to_num().log_softmax(1).cpu().numpy()
+    area = metrics.auroc(scores, fitted.test.y)
+    balanced = metrics.balanced_accuracy(scores, fitted.test.y)
+    return {"balanced accuracy": round(balanced, 6), "AUROC": area and round(area, 6)}
+
+
 def t3a(fitted: Fitted) -> dict[str, float]:
     """Test accuracy once T3A has adapted the head to each held-out domain's inputs."""
     return adapted_accuracy(fitted.method, fitted.sources.validation, fitted.test)
@@ -97,6 +112,7 @@ PROBES: dict[str, Callable[[Fitted], Any]] = {
     "boundary": boundary,
     "match-quality": lambda fitted: matches.match_quality(fitted.method, fitted.sources.train),
     "match-pictures": lambda fitted: matches.match_pictures(fitted.method, fitted.sources.train),
+    "class-scores": class_scores,
     "swad": swad,
     "t3a": t3a,
     "representation": lambda fitted: explain.representation(fitted.method, fitted.sources.validation),

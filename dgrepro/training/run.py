@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dgrepro import plugins
 from dgrepro.data import Dataset
 from dgrepro.errors import UsageError, check_name
 from dgrepro.paths import data_root, home
@@ -22,9 +23,9 @@ from dgrepro.task import Outcome, Task, partners_fingerprint
 from dgrepro.training import device as devices
 from dgrepro.training import trunk
 from dgrepro.training.examples import Examples, held_out_of, sources_of
-from dgrepro.training.history import History, restore, save, stored
+from dgrepro.training.history import History, exported, restore, save, stored
 from dgrepro.training.loop import Trainer
-from dgrepro.training.probes import PROBES, Fitted
+from dgrepro.training.probes import PROBES, Fitted, as_deployed
 from dgrepro.training.provenance import environment
 from dgrepro.training.scoring import accuracy_by_domain
 
@@ -61,7 +62,8 @@ class _Run:
         choices = devices.find_devices(task.device)
         self.device = torch.device(choices[task.slot % len(choices)])
         devices.prepare(self.device)
-        spec = self.spec
+        spec, self.code = self.spec, plugins.unpack(task.code)
+        data = data or (task.build and task.build(spec))
         self.data = data or _build(spec.dataset, spec.model, spec.seed, self.device, data_root())
         if task.data not in (None, self.data.fingerprint, self.data.without_weights):
             raise UsageError("Its first stage was trained on another copy of the data. Run it with --fresh.")
@@ -72,7 +74,12 @@ class _Run:
         self.trainer = Trainer(self.spec, sources, task.partners, self.precision)
         self.method = self.trainer.method
         self.first_stage = self.method.is_first_stage
-        self.test = held_out_of(self.data, self.spec.held_out, "test", self.device)
+        self.tested = bool(spec.held_out) and not self.first_stage
+        self.test = (
+            held_out_of(self.data, spec.held_out, "test", self.device)
+            if spec.held_out
+            else sources.validation
+        )
         self.provenance = environment(self.device) | {
             "precision": self.precision,
             "data": self.data.fingerprint,
@@ -89,11 +96,11 @@ class _Run:
 
     def finish(self) -> Outcome:
         history, diverged = self._train()
-        if not self.first_stage:
+        if self.tested:
             self._test(history)
         chosen = history.chosen()
         self.method.load_state_dict(history.kept[chosen.get(BALANCED, chosen[VALIDATION])])
-        if self.method.test_batch_norm and not self.first_stage:
+        if self.method.test_batch_norm and self.tested:
             history.add_scores(chosen[VALIDATION], self._running_scores())
         # A first stage that never had finite weights has no partners to give.
         usable = self.first_stage and all(p.isfinite().all() for p in self.method.parameters())
@@ -109,7 +116,10 @@ class _Run:
         provenance = self.provenance | {n: round(getattr(history, n), 2) for n in ("seconds", "cpu_seconds")}
         fields = history.steps, history.scores, history.losses, provenance, diverged, self.task.winner, probes
         self.resume_file.unlink(missing_ok=True)
-        return Outcome(Record(self.spec, *fields), matched)
+        if self.tested or self.first_stage:
+            return Outcome(Record(self.spec, *fields), matched)
+        with as_deployed(self.method):
+            return Outcome(Record(self.spec, *fields), weights=exported(self.method))
 
     def _train(self) -> tuple[History, bool]:
         # The commit is left out: a checkpoint outlives an edit that raises no revision.
@@ -125,7 +135,7 @@ class _Run:
             history.losses += [stored(loss) for loss in losses[: FIRST_LOSSES - len(history.losses)].tolist()]
             scores = self.trainer.validate(segment)
             history.add_checkpoint(self.method, scores)
-            if curve and not self.first_stage:
+            if curve and self.tested:
                 history.add_scores(segment, self._scores(self.test, "test"))
             if not np.isfinite([*losses, *scores.values()]).all():
                 return history, True

@@ -40,6 +40,12 @@ def mark(method: Method, examples: Examples, rng: np.random.RandomState | None =
 
 
 @torch.no_grad()
+def logits_of(method: Method, examples: Examples) -> Tensor:
+    """What ``mark`` scores under DomainBed's protocol."""
+    return _joined(map(method.eval().predict, examples.in_order(method.scoring_batch)), len(examples))[0]
+
+
+@torch.no_grad()
 def embed(method: Method, examples: Examples) -> Tensor:
     """The features of every row, without augmentation."""
     method.eval()

@@ -31,8 +31,7 @@ def load(dataset: Part, model: Part, seed: int, device: torch.device) -> Dataset
     data, trunk = datasets.build(dataset, seed), dataset.options.get("trunk")
     if not (weights := trunk or model.options.get("weights")):
         return with_copies(data, seed, device)
-    with locate(weights)[0].open("rb") as file:
-        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    checksum = checksum_of(weights)
     official = SOURCES[weights].files[0].checksum in (None, f"sha256:{checksum}")
     data = replace(
         data,
@@ -54,6 +53,11 @@ def load(dataset: Part, model: Part, seed: int, device: torch.device) -> Dataset
         copies = Copies(images, data.frozen, 0, device)
         data = replace(data, copies=features(f"-copies-{seed_hash(data.frozen)}", copies))
     return replace(data, x=features("", None), augmented=False)
+
+
+def checksum_of(weights: str) -> str:
+    with locate(weights)[0].open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _features(
