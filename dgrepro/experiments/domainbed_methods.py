@@ -15,7 +15,13 @@ NEIGHBOURS = MethodCard(
 DRM = MethodCard("drm", "DRM", plus(match_data=Hyper(1.0, uniform(0, 1))), passes=2, balanced=True)
 _OURS = "our extension, whose validation is weighted by its estimate of P(y | z)"
 WEIGHTS = MethodCard(
-    "drm-weights", "DRM-weights", balanced=True, composes=False, stage=NEIGHBOURS, note=_OURS
+    "drm-weights",
+    "DRM-weights",
+    balanced=True,
+    composes=False,
+    stage=NEIGHBOURS,
+    changes={"first": {"match_on": "output"}},  # this and the 300 won in extensions/balancing-design
+    note=_OURS,
 )
 OFFSET = replace(WEIGHTS, name="drm-offset", label="DRM-offset")
 

@@ -239,8 +239,8 @@ def _pacs(architecture: str, table: str, more: tuple[str, ...] = ()) -> Experime
     laptop = replace(
         setup(frozen, Part("feature-mlp", {"width": 256}), 10, SHORT_PHASE_1),
         note="Another regime than the report's: an MLP is trained on a frozen trunk's features of one cached "
-        "augmented copy. The report's settings were tuned for fine-tuning, so every method has those of its "
-        f"Table 2 instead. Compare these rows only with each other. {_PACS_SPLIT}",
+        "augmented copy. The report's settings were tuned for fine-tuning, so every method has its Table 2's "
+        f"learning rate and match weight instead. Compare these rows only with each other. {_PACS_SPLIT}",
     )
     title, methods = f"PACS with ResNet-{architecture[-2:]}", (*_PACS[architecture], *more)
     scales = {"smoke": _smoke("pacs-split"), "laptop": laptop, "paper": paper}
