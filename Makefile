@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup report test bench
+.PHONY: setup report findings test bench
 
 setup: .venv/installed
 
@@ -12,6 +12,9 @@ setup: .venv/installed
 
 report: setup
 	@$(BIN)/dgrepro report
+
+findings: setup
+	@$(BIN)/python -m dgrepro.report.front
 
 test: setup
 	$(BIN)/ruff check .

@@ -3,6 +3,12 @@ root: book/index
 parts:
   - caption: The findings
     chapters:
+      - file: book/runs/discrepancies
+      - file: book/runs/why-drm
+      - file: book/runs/balancing
+      - file: book/runs/why-matchdg
+      - file: book/runs/crossover
+      - file: book/choosing
       - file: book/runs/claims
       - file: book/runs/audit
   - caption: The ideas

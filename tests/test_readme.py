@@ -1,21 +1,56 @@
+"""The README and the manual, held to the records and to the program."""
+
 import re
+import shlex
 from pathlib import Path
 
-from dgrepro import Study, table
+import pytest
+from PIL import Image
+from typer.main import get_command
+
+from dgrepro import Store, cli
+from dgrepro.report.front import page
+from dgrepro.report.front.__main__ import texts
+from dgrepro.report.front.evidence import gather
+from tests.support import dgrepro
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "book" / "guide").glob("*.md"))]
 
 
-def test_the_readmes_figures_are_those_of_the_shipped_records():
-    plain = {"methods": "drm", "selection": "validation"}
-    choices = [{"methods": "erm"}, {"methods": "drm"}, plain, {**plain, "draws": 1}]
-    cells = [table(Study("drm/colored-mnist", held_out="-90%", **each)).cells[0] for each in choices]
-    slab = table(Study("matchdg/slab", methods="erm,mmd,pooled-erm,perfmatch"))
-    cells += [slab.cell(method, "target") for method in slab.methods]
-    rows = re.findall(r"\| ([\d.]+ ± [\d.]+) \|(.*)\|", (ROOT / "README.md").read_text("utf-8"))
-    assert [(ours, [float(n) for n in re.findall(r"[\d.]+", theirs)]) for ours, theirs in rows] == [
-        (f"{cell.estimate:.1f}", [figure.mean for figure in cell.published]) for cell in cells
-    ]
+def commands(path):
+    """The words after `dgrepro` in each shell example."""
+    blocks = re.findall(r"```(?:bash|console)\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
+    lines = re.findall(r"^(?:\$ |nohup )?dgrepro ([^>&\n]*)", "".join(blocks), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_the_committed_findings_are_those_of_the_shipped_records(home):
+    found = gather(store=Store(home))
+    for path, text in texts(found, ROOT).items():
+        assert path.read_text("utf-8") == text, "Run: make findings"
+    assert page.bullets(found)[0] in (ROOT / "README.md").read_text("utf-8")
+    assert Image.open(ROOT / "book" / page.FIGURE).format == "PNG"
+
+
+def test_the_readmes_first_commands_run(no_data):
+    shown, trained = (dgrepro(*words) for words in commands(ROOT / "README.md")[:2])
+    assert (shown.returncode, trained.returncode) == (0, 0), shown.stderr + trained.stderr
+    assert re.search(r"PerfMatch .* 10 × 1", shown.stdout)
+    assert re.search(r"PerfMatch .* 1 × 1", trained.stdout)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_command_and_link_of_the_manual_exists(path):
+    for words in commands(path):
+        command = get_command(cli.app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {name for parameter in command.params for name in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= options
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", path.read_text("utf-8")):
+        built = "runs/" in target  # an executed notebook
+        assert (ROOT / "notebooks" / Path(target).name if built else path.parent / target).exists()
 
 
 def test_the_manuals_python_example_runs(capsys):

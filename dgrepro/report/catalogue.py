@@ -10,7 +10,7 @@ from dgrepro.experiments.methods import METHODS, method_names
 from dgrepro.report import summary
 from dgrepro.report.formats import as_csv, csv_row
 from dgrepro.report.table import Table, table
-from dgrepro.runs.store import Store
+from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import Study
 from dgrepro.selection import RULES
 
@@ -42,16 +42,20 @@ def catalogue() -> str:
 
 
 def all_tables(
-    scale: str | None = None, methods: str | None = None, held_out: str | None = None, **choices: Any
+    scale: str | None = None,
+    methods: str | None = None,
+    held_out: str | None = None,
+    store: Store | None = None,
+    **choices: Any,
 ) -> list[Table]:
     """The tables at ``scale``, or at every scale but smoke, each with those methods that it knows."""
     if held_out is not None:
         raise UsageError("Domains differ between experiments. Name an experiment to use --held-out.")
     known = dict.fromkeys(name for protocol in METHODS for name in method_names(protocol))
     wanted = [check_name(name.strip(), known, "method") for name in methods.split(",")] if methods else None
-    store, tables = Store(), []
+    store, tables = store_or_default(store), []
     for experiment in EXPERIMENTS.values():
-        if not experiment.paper:
+        if not (experiment.paper or experiment.name.startswith("extensions/")):
             continue
         for one in dict.fromkeys(experiment.scale(s) for s in ([scale] if scale else SCALES[1:])):
             protocol = experiment.scales[one].protocol.name

@@ -29,7 +29,7 @@ def gaps(table: Table, settings: Sequence[str] | None = None, baseline: str = "e
     for method in table.methods if baseline in table.methods else []:
         found = [table.gap(method, baseline, setting) for setting in columns]
         if method != baseline and any(found):
-            rows.append([table.cell(method, columns[0]).label, *map(_gap, found)])
+            rows.append([table.cell(method, columns[0]).label, *map(marked, found)])
     if not rows:
         name = method_card(setup_of(table.study).protocol.name, baseline).label
         return prose(f"A paired gap needs records of {name} and of another method. There are none yet.")
@@ -75,7 +75,7 @@ def partners(table: Table) -> Output:
         if cell and (stages := first_stages(cell)):
             columns = [[max(filter(None, r.scores[f"{VALIDATION}/accuracy"])) for r in stages]]
             columns += [[r.probes["partners"][name] for r in stages] for name in shares]
-            rows.append([setting, *map(_share, columns)])
+            rows.append([setting, *map(share, columns)])
     if not rows:
         return prose("DRM has no record here yet, so there are no partners to describe.")
     remarks = [
@@ -110,13 +110,13 @@ def _of_accuracy(table: Table) -> bool:
     return all(cell.metric == "accuracy" for cell in table.cells)
 
 
-def _gap(gap: Estimate | None) -> str:
+def marked(gap: Estimate | None) -> str:
     if gap is None:
         return NOT_RUN
     return f"{gap:+.1f}" + {"above": " ▲", "below": " ▼"}.get(direction(gap), "")
 
 
-def _share(values: Sequence[float]) -> str:
+def share(values: Sequence[float]) -> str:
     spread = f" ({100 * min(values):.0f}–{100 * max(values):.0f})" if len(values) > 1 else ""
     return f"{100 * fmean(values):.1f}{spread}"
 

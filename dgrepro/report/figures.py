@@ -7,7 +7,7 @@ from typing import Any
 from dgrepro.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, finish, panels, styled
 from dgrepro.report.cells import Cell
 from dgrepro.report.details import RULE_NAMES
-from dgrepro.report.findings import HARD, TARGET, cell_of
+from dgrepro.report.findings import TARGET, cell_of
 from dgrepro.report.markup import Output, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.study import declaration
@@ -64,21 +64,6 @@ def beside_oracle(validated: Table, oracle: Table) -> Output:
     ax.autoscale(axis="x")  # to take in the oracle
     ax.set(xlabel="accuracy on the target (%)")
     return finish(figure, "Mean target accuracy under both selection rules, beside the published figures.")
-
-
-@styled
-def headline(colored: Table, full_size: Table, slab: Table) -> Output:
-    """The front page's figure: the main result of each paper."""
-    figure, ((left, right),) = panels(1, 2, 3.1)
-    rows = [(cell.label, cell) for cell in colored.cells]
-    if colored.study.scale == "laptop":
-        rows += [(f"{cell.label}, full size", cell) for cell in full_size.cells if cell.values]
-    dots(left, rows)
-    left.set(title=f"Colored MNIST, {HARD}", xlabel="accuracy (%)", xlim=(0, 100))
-    dots(right, [(cell.label, cell) for cell in slab.cells if cell.setting == TARGET])
-    right.set(title="Slab data, target", xlabel="accuracy (%)")
-    scales = f"{colored.study.scale} scale on the left, {slab.study.scale} scale on the right"
-    return finish(figure, f"Accuracy on a domain that training never saw: {scales}. {KEY}")
 
 
 @styled

@@ -157,7 +157,7 @@ def verdicts(cells: Sequence[Cell], noun: str) -> list[str]:
 def nearer_rule(validated: Table, oracle: Table) -> Output:
     """For each source, whether its target figures lie nearer to our validated results or our oracle's."""
     sentences = []
-    for source, apart in _distances(validated, oracle).items():
+    for source, apart in distances(validated, oracle).items():
         plain, best = (fmean(column) for column in zip(*apart, strict=True))
         sentences.append(
             f"The {source}'s figures lie on average {plain:.1f} points from our source-validated ones, and "
@@ -192,7 +192,7 @@ def _others(table: Table, baseline: str, noun: str, name: str) -> str:
     return f"{better}{worse}."
 
 
-def _distances(validated: Table, oracle: Table) -> dict[str, list[tuple[float, float]]]:
+def distances(validated: Table, oracle: Table) -> dict[str, list[tuple[float, float]]]:
     """By source, how far each target figure is from our validated mean and from our oracle's."""
     apart: dict[str, list[tuple[float, float]]] = {}
     for method in validated.methods:

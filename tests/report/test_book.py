@@ -15,6 +15,7 @@ from dgrepro import UsageError
 from dgrepro.report import book
 from dgrepro.report.book import build_report
 from dgrepro.report.sources import MARKER, source_files
+from tests import browser
 from tests.wheel import Installation
 
 ROOT = Path(__file__).parents[2]
@@ -74,7 +75,7 @@ def test_the_real_book_from_a_wheel_is_whole_and_self_contained(tmp_path, home, 
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     monkeypatch.setenv("HOME", str(tmp_path / "empty"))
 
-    page = installed.dgrepro("report", "--scale", "smoke", "--out", "out", cwd=tmp_path)
+    page = installed.dgrepro("report", "--out", "out", cwd=tmp_path)
 
     site = tmp_path / "out" / "html"
     assert (Path(page), installed.files()) == (site / "index.html", before)
@@ -85,7 +86,7 @@ def test_the_real_book_from_a_wheel_is_whole_and_self_contained(tmp_path, home, 
     }
     assert re.search(r"DRM scores \d", (runs / "live.html").read_text("utf-8"))
     front = (site / "book" / "index.html").read_text("utf-8")
-    assert "nothing is run yet" in front
+    assert re.search(r"DRM scores \d", front)
     assert 'src="data:image/png' in front
     for page in (site / "book").rglob("*.html"):
         html = page.read_text("utf-8")
@@ -95,6 +96,22 @@ def test_the_real_book_from_a_wheel_is_whole_and_self_contained(tmp_path, home, 
     places = [str(place).encode() for place in (ROOT, tmp_path, home, sys.prefix)]
     for path in site.rglob("*"):
         assert not (path.is_file() and any(place in path.read_bytes() for place in places)), path
+    assert browser.faults(site, sorted((site / "book").rglob("*.html"))) == []
+
+
+def test_the_browser_notices_each_kind_of_fault(tmp_path):
+    (page := tmp_path / "page.html").write_text(
+        '<img src="absent.png"><a href="#absent">a</a><span class="math">x</span>'
+        '<link rel="stylesheet" href="http://127.0.0.1:9/style.css"><p style="width: 900px">wide</p>'
+    )
+    found = {fault.split(": ")[1] for fault in browser.faults(tmp_path, [page])}
+    assert found == {
+        "broken image",
+        "broken link",
+        "remote request",
+        "maths not rendered",
+        "scrolls sideways",
+    }
 
 
 def test_a_wheel_carries_the_sources_and_gives_a_copy_that_builds(tmp_path):

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from dgrepro import Store, Study, UsageError, plan, table
-from dgrepro.report import details, figures
+from dgrepro.report import chapters, details, figures
 from dgrepro.report.canvas import panels
-from dgrepro.report.matchdg import answers, chapters, scores, sections
+from dgrepro.report.matchdg import answers, scores, sections
 from tests.support import add, made_up
 
 FIVE = "15/30/45/60/75"
@@ -34,16 +34,16 @@ def answer(chapter, tables):
     return getattr(answers, chapter.replace("-", "_"))(tables)
 
 
-@pytest.mark.parametrize("chapter", chapters.CHAPTERS)
+@pytest.mark.parametrize("chapter", chapters.MATCHDG)
 def test_without_records_a_chapter_claims_nothing_and_gives_every_command(chapter, store):
     tables = chapters.tables(chapters.studies(chapter), store)
     assert answer(chapter, tables).startswith("We have not run this")
-    for name in chapters.CHAPTERS[chapter][-1:]:
+    for name in chapters.MATCHDG[chapter][-1:]:
         assert f"To fill it: dgrepro run matchdg/{name} " in sections.results(tables, name)[0].text
     assert [output.text for output in sections.scoring(tables)] == ["There are no runs to compare yet."]
 
 
-@pytest.mark.parametrize("chapter", chapters.CHAPTERS)
+@pytest.mark.parametrize("chapter", chapters.MATCHDG)
 def test_with_every_record_nothing_is_called_missing(chapter, store):
     studies = chapters.studies(chapter, scale="smoke")
     fill(store, *studies.values())

@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parents[2] / "notebooks"
 CHAPTERS = (
     *("live", "colored-mnist", "explanations", "correlation-shift", "domainbed"),
     *("slab", "rotations", "match-quality", "lenet", "pacs", "chest-xrays", "chars74k"),
+    *("why-drm", "balancing", "why-matchdg", "crossover"),
 )
 # Parameters that keep a chapter to a few runs.
 NARROWED = {
@@ -28,11 +29,19 @@ NARROWED = {
     "pacs": {"methods": "erm,matchdg", "datasets": "pacs-split", "held_out": "S"},
     "chest-xrays": {"methods": "erm,mdghybrid", "datasets": "chest-xrays", "held_out": "NIH"},
     "chars74k": {"methods": "erm,matchdg", "datasets": "chars74k", "held_out": "drawn"},
+    "why-drm": {"methods": "erm,drm", "datasets": "colored-mnist"},
+    "balancing": {"methods": "erm,drm,drm-offset", "datasets": "colored-mnist"},
+    "why-matchdg": {"methods": "erm,matchdg", "datasets": "turned-mnist"},
+    "crossover": {"methods": "erm,matchdg", "datasets": "colored-mnist"},
 }
 # A dry run times the networks, and these chapters' published ones take too long.
-TIMED_AT_LAPTOP = ("rotations", "match-quality", "pacs", "chest-xrays", "chars74k")
+TIMED_AT_LAPTOP = ("rotations", "match-quality", "pacs", "chest-xrays", "chars74k", "why-matchdg")
 # The chapters that train nothing, and what their answers must say.
-READERS = {"audit": r"Of [\d,]+ checks, \d+ are flagged", "claims": r"We count \d+ claims in the DRM paper"}
+READERS = {
+    "audit": r"Of [\d,]+ checks, \d+ are flagged",
+    "claims": r"We count \d+ claims in the DRM paper",
+    "discrepancies": r"\d+ with itself, \d+ with its code and \d+ with our runs",
+}
 OPTIONS = {"train": True, "dry_run": False, "fresh": False, "max_hours": None, "workers": None}
 OPTIONS |= {"device": "auto", "precision": "auto", "scheduler": None}
 

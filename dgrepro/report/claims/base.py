@@ -39,6 +39,7 @@ class Comparison:
         selection: A selection rule for both, in place of each one's own.
         probe: What to read, if not the column's metric.
         elsewhere: The publication whose figure for the baseline is meant, if it compares two of them.
+        against: The baseline's column, if it is not the method's. Then there is only one of each.
     """
 
     method: str
@@ -50,6 +51,7 @@ class Comparison:
     selection: str | None = None
     probe: Probe | None = None
     elsewhere: str = ""
+    against: Column | None = None
 
     def verdict(self, found: Estimate | None) -> str:
         if found is None:

@@ -198,8 +198,11 @@ CLAIMS = (
         "drm-beats-other-matching",
         "drm",
         "6",
-        "Stage 1 makes DRM better than earlier methods that match examples.",
-        "None of those methods is in the paper's tables.",
+        "DRM does better than earlier methods that match examples. The paper's tables have none, so we test "
+        "MatchDG, one of the two that it names, on Colored MNIST -90%.",
+        beats(
+            "drm", "matchdg", [Column("", "", "colored-mnist", "-90%", "extensions/crossover-colored-mnist")]
+        ),
     ),
     Claim(
         "gain-without-colored-mnist",

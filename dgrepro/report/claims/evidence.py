@@ -141,7 +141,8 @@ def on_printed(claim: Claim, source: str) -> Outcome:
 
 
 def _keys(each: Comparison) -> list[tuple[Column, str]]:
-    return [(column, method) for column in each.columns for method in (each.method, each.baseline) if method]
+    own = [(column, each.method) for column in each.columns]
+    return own + [(each.against or column, each.baseline) for column in each.columns if each.baseline]
 
 
 def _studies(each: Comparison, scale: str, seeds: int | None) -> dict[tuple[Column, str], Study]:
@@ -171,10 +172,12 @@ def _paired(each: Comparison, cells: Mapping[tuple[Column, str], Cell]) -> list[
     values = {key: each.probe.read(cell) if each.probe else cell.values for key, cell in cells.items()}
     seeds = sorted(set.intersection(*map(set, values.values())))
 
-    def score(method: str | None, seed: int) -> float:
-        return fmean(values[column, method][seed] for column in each.columns) if method else 0.0
+    own, base = _keys(each)[: len(each.columns)], _keys(each)[len(each.columns) :]
 
-    return [score(each.method, seed) - score(each.baseline, seed) for seed in seeds]
+    def score(keys: Sequence[tuple[Column, str]], seed: int) -> float:
+        return fmean(values[key][seed] for key in keys) if keys else 0.0
+
+    return [score(own, seed) - score(base, seed) for seed in seeds]
 
 
 def _unjudged(claim: Claim, cells: Mapping[tuple[Column, str], Cell]) -> str:

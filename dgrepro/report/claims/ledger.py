@@ -106,6 +106,9 @@ def subject(each: Comparison) -> str:
     who = label(each.method) + (f" − {label(each.baseline)}" if each.baseline else "")
     if each.elsewhere:
         who = f"{label(each.method)} − the {each.elsewhere}'s"
+    if each.against:
+        both = f"{each.columns[0].setting} − {each.against.setting}"
+        return f"{label(each.method)} on {title(each.against.dataset)} ({both})"
     first, datasets = each.columns[0], list(dict.fromkeys(title(c.dataset) for c in each.columns))
     where = f"the mean of {len(datasets)} data sets" if len(datasets) > 1 else datasets[0]
     settings = list(dict.fromkeys(c.setting for c in each.columns))

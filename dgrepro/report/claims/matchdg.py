@@ -38,6 +38,9 @@ FAR_MNIST, FAR_FASHION = (_columns(7, name, "0/15/30/45/60", "0/15/30/45", "45/6
 LENET = _columns(8, "turned-mnist", "0", "15", "30", "45", "60", "75")
 SLICED = _columns(9, "sliced-mnist", "0", "15", "30", "45", "60", "75")
 FRACTIONS = _columns(10, _SETS, "15/30/45/60/75")
+MIRRORED, UNMIRRORED = (
+    Column("", "", "turned-fashion", setting, "extensions/mirror") for setting in ("mirrored", "not mirrored")
+)
 _ALSO_IN_ICML = (
     (("erm", "randmatch", "matchdg", "perfmatch"), LENET),
     (("randmatch", "matchdg"), SLICED),
@@ -226,9 +229,9 @@ CLAIMS = (
         "one-direction-helps",
         "matchdg",
         "5",
-        "Results improve once every image is turned the same way.",
-        "The report gives no figure for it. In the authors' code every image is turned the same way, and "
-        "what varies is a mirror in the augmentation.",
+        "Results improve once every image is turned the same way. What varies in the authors' code is a "
+        "mirror, which only Fashion-MNIST trains on, so we take it away there.",
+        every(*(beats(method, method, [UNMIRRORED], against=MIRRORED) for method in ("erm", "matchdg"))),
     ),
     Claim(
         "matchdg-beats-csd-on-mnist",

@@ -9,10 +9,10 @@ import numpy as np
 from dgrepro.report import details, figures
 from dgrepro.report.canvas import BLUE, GREY, RED, as_rgb, finish, panels, styled
 from dgrepro.report.cells import AVERAGE, Cell, command
+from dgrepro.report.chapters import Tables, has_results
 from dgrepro.report.findings import cell_of, count
 from dgrepro.report.markup import Output, folded, grid, prose, table_html
 from dgrepro.report.matchdg import scores
-from dgrepro.report.matchdg.chapters import Tables, has_results
 from dgrepro.report.table import Table, title
 from dgrepro.runs.study import declaration, setup_of
 from dgrepro.stats import estimate

@@ -21,8 +21,8 @@ Studies = Mapping[str, Study]
 Tables = Mapping[str, Table]
 
 RESNET_ROW = "rotated-mnist-resnet"
-# Experiments, without the "matchdg/" that begins their names.
-CHAPTERS = {
+# Experiments, without the folder that begins their names.
+MATCHDG = {
     "rotations": (
         *("rotated-mnist", "rotated-fashion", RESNET_ROW),
         *("angles-mnist", "angles-fashion", "fractions-mnist", "fractions-fashion"),
@@ -33,6 +33,13 @@ CHAPTERS = {
     "chest-xrays": ("chest-xrays",),
     "chars74k": ("chars74k",),
 }
+UNEVEN = "balancing-imbalanced-mnist", "balancing-ten-colour-mnist"
+EXTENSIONS = {
+    "why-drm": ("why-drm-colored-mnist", "why-drm-dsprites", "gap-colored-mnist", "gap-dsprites", *UNEVEN),
+    "balancing": ("balancing", "balancing-dsprites", *UNEVEN, "balancing-rotated-mnist", "balancing-design"),
+    "why-matchdg": ("why-matchdg-mnist", "why-matchdg-fashion", "mirror", "candidates"),
+    "crossover": ("crossover-colored-mnist", "crossover-slab", "crossover-rotated-mnist"),
+}
 
 
 def studies(chapter: str, methods: Names = None, held_out: Names = None, **choices: Any) -> dict[str, Study]:
@@ -40,7 +47,10 @@ def studies(chapter: str, methods: Names = None, held_out: Names = None, **choic
 
     A method goes to the tables that list it; one that none lists goes to them all.
     """
-    experiments = {name: EXPERIMENTS[f"matchdg/{name}"] for name in CHAPTERS[chapter]}
+    folder, names = (
+        ("matchdg", MATCHDG[chapter]) if chapter in MATCHDG else ("extensions", EXTENSIONS[chapter])
+    )
+    experiments = {name: EXPERIMENTS[f"{folder}/{name}"] for name in names}
     rows, columns = _names(methods, "methods") or (), _names(held_out, "held_out") or ()
     known_rows = {method for experiment in experiments.values() for method in experiment.methods}
     splits = dict.fromkeys(s.name for e in experiments.values() for s in e.settings if not s.probe)

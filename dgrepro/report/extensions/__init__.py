@@ -1,0 +1,1 @@
+"""The chapters on our own experiments."""

@@ -1,0 +1,75 @@
+"""Two ways to balance by an estimate of P(y | z), against DRM."""
+
+from dgrepro.report import figures
+from dgrepro.report.cells import command
+from dgrepro.report.chapters import UNEVEN, Tables, has_results
+from dgrepro.report.extensions import base, why_drm
+from dgrepro.report.extensions.base import OBSERVED, Finding, Place, contrast, listing, places
+from dgrepro.report.extensions.sections import side_by_side
+from dgrepro.report.findings import listed, versus
+from dgrepro.report.markup import Output, prose
+from dgrepro.report.table import Table
+
+GOAL = 72  # on Colored MNIST -90%, set before the runs
+OURS = {"drm-weights": "DRM-weights", "drm-offset": "DRM-offset"}
+_ROWS = "erm", "drm", *OURS
+_EVEN = "balancing", "balancing-dsprites"
+
+
+def gains(tables: Tables, *names: str) -> list[Finding]:
+    where = places(tables, *names)
+    return [contrast(f"Over DRM, {label}", where, method, "drm") for method, label in OURS.items()]
+
+
+def goal(tables: Tables) -> Finding:
+    where = places(tables, "balancing")
+    cells = [cell for place in where for cell in map(place.cell, OURS) if cell]
+    if not cells:
+        return Finding("Colored MNIST: not run.")
+    scores = listed([f"{cell.label} scores {cell.estimate:.1f}%" for cell in cells])
+    reached = [cell.label for cell in cells if cell.estimate and cell.estimate.mean >= GOAL]
+    outcome = f"is met by the mean of {listed(reached)}" if reached else "is missed"
+    evidence = base.evidence([where[0].table], [len(cell.values) for cell in cells])
+    return Finding(f"On Colored MNIST {scores}, so our goal of {GOAL}% {outcome}.", OBSERVED, evidence)
+
+
+def answer(tables: Tables) -> str:
+    first = [f"On {p.name}, {versus(p.table, 'drm', 'erm', p.setting)}." for p in places(tables, "balancing")]
+    return base.answer(tables, *first, *base.told(goal(tables), *gains(tables, *_EVEN, *UNEVEN)))
+
+
+def design(tables: Tables) -> list[Output | Table]:
+    if not (table := tables.get("balancing-design")):
+        return [prose("This notebook's parameters leave this table out.")]
+    if not has_results(table):
+        return [prose(f"Not run. To fill it: {command(table.study)}")]
+    return [figures.accuracy(table), table]
+
+
+def even(tables: Tables) -> list[Output]:
+    shown = side_by_side("Two equal classes", places(tables, *_EVEN), _ROWS, "drm")
+    return [listing(*gains(tables, *_EVEN), goal(tables)), *shown]
+
+
+def beyond_matching(tables: Tables, ablations: Tables) -> Output:
+    """Against DRM with partners found by stage 1's output, which the extensions use too."""
+    where = []
+    for own, other in zip(_EVEN, ("why-drm-colored-mnist", "why-drm-dsprites"), strict=True):
+        for place in places(tables, own) if other in ablations else ():
+            both = place.table.cells + base.only(ablations[other], ["by-output"]).cells
+            where.append(Place(place.name, Table(place.table.study, both), place.setting))
+    return listing(*(contrast(f"Over that DRM, {label}", where, m, "by-output") for m, label in OURS.items()))
+
+
+def uneven(tables: Tables) -> list[Output]:
+    where = places(tables, *UNEVEN)
+    shown = side_by_side("Unequal classes, and ten classes", where, _ROWS, "drm")
+    return [listing(*gains(tables, *UNEVEN)), *shown, why_drm.agreement(where, "erm", "drm", "drm-weights")]
+
+
+def no_shortcut(tables: Tables) -> list[Output]:
+    where = places(tables, "balancing-rotated-mnist")
+    found = [
+        contrast(f"Against ERM, {label}", where, m, "erm") for m, label in ({"drm": "DRM"} | OURS).items()
+    ]
+    return [listing(*found), *side_by_side("With 0° held out", where, _ROWS, "erm")]

@@ -1,0 +1,1 @@
+"""What gathers the other chapters: the discrepancies, the front page and its Markdown copy."""

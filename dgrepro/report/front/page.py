@@ -1,0 +1,166 @@
+"""The front page's answers and figure, and the same as a Markdown file that needs no build."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from html import escape
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from dgrepro.published import printed
+from dgrepro.report import figures
+from dgrepro.report.canvas import WIDTH, finish, styled
+from dgrepro.report.cells import Cell
+from dgrepro.report.claims import chapter as claims
+from dgrepro.report.claims.ledger import result, scaled
+from dgrepro.report.extensions import balancing, base, why_drm, why_matchdg
+from dgrepro.report.extensions.base import Finding, contrast, places
+from dgrepro.report.findings import HARD, SMOKE, TARGET, cell_of, count
+from dgrepro.report.front import coverage, discrepancies
+from dgrepro.report.front.evidence import Evidence
+from dgrepro.report.markup import Output
+
+FIGURE = Path("_static", "findings.png")
+_NONE = "We have not run this at this scale."
+
+
+@dataclass(frozen=True)
+class Headline:
+    question: str
+    answer: str
+    chapter: str
+
+
+def headlines(found: Evidence) -> list[Headline]:
+    ours, colored = found.ours, {"why-drm-colored-mnist": found.ours["why-drm-colored-mnist"]}
+    both = places(ours, "balancing", "balancing-dsprites")
+    over_drm = [contrast(f"Over DRM, {label}", both, name, "drm") for name, label in balancing.OURS.items()]
+    benchmark = next(e for e in found.claims if e.claim.name == "gain-without-colored-mnist").printed[0]
+    flagged = sum(not check.agrees for check in found.checks)
+    slab = contrast(
+        "With true matches, PerfMatch", [base.Place("slabs", found.slab, TARGET)], "perfmatch", "erm"
+    )
+    learnt = contrast("MatchDG", why_matchdg.rotations(ours), "matchdg", "erm")
+    return [
+        Headline("Does DRM escape a shortcut?", _escape(found), "colored-mnist"),
+        Headline("What does the work?", _said(why_drm.plain_validation(colored), why_drm.untrained(colored)), "why-drm"),
+        Headline("Can it be bettered?", _said(*over_drm), "balancing"),
+        Headline(
+            "Does it help elsewhere?",
+            f"By the paper's own tables, its gap to ERM on DomainBed without Colored MNIST is "
+            f"{result(benchmark.measured[0])}.",
+            "claims",
+        ),
+        Headline("Does matching beat ERM?", _said(slab, learnt), "why-matchdg"),
+        Headline(
+            "Do the papers' numbers add up?",
+            f"Of {count(len(found.checks), 'check')}, {flagged} flag a slip, theirs or in our copy.",
+            "discrepancies",
+        ),
+    ]
+
+
+def remark(found: Evidence) -> str:
+    reduced = "Image results are from `laptop` scale, with smaller networks and schedules than the papers'."
+    scale = {"smoke": SMOKE, "paper": ""}.get(str(found.scale), reduced)
+    return f"Accuracy in percent, with 95% intervals over paired seeds. {scale}".strip()
+
+
+def as_list(found: Evidence) -> Output:
+    lines = headlines(found)
+    items = "".join(
+        f'<li><a href="runs/{each.chapter}.html"><b>{escape(each.question)}</b></a> '
+        f"{escape(each.answer)}</li>"
+        for each in lines
+    )
+    note = f'<p class="remark">{escape(remark(found).replace("`", ""))}</p>'
+    return Output("\n".join(bullets(found)), f'<ul class="headlines">{items}</ul>{note}')
+
+
+def bullets(found: Evidence) -> list[str]:
+    return [f"- **{each.question}** {each.answer}" for each in headlines(found)]
+
+
+@styled
+def figure(found: Evidence) -> Output:
+    drawn = Figure(figsize=(WIDTH, 2.9), layout="constrained")
+    axes = drawn.subplot_mosaic([["colour", "slab"], ["colour", "rotation"]])
+    ablation, ours, turned = (
+        found.ours[n] for n in ("why-drm-colored-mnist", "balancing", "why-matchdg-mnist")
+    )
+    colour = [
+        ("ERM", _with_figures(ablation.cell("erm", HARD), "drm", "3", "colored-mnist")),
+        ("DRM", _with_figures(ablation.cell("drm", HARD), "drm", "3", "colored-mnist")),
+        ("DRM, plain validation", ablation.cell("batches-only", HARD)),
+        ("DRM, no stage 1", ablation.cell("by-untrained", HARD)),
+        *((f"{label} (ours)", ours.cell(name, HARD)) for name, label in balancing.OURS.items()),
+    ]
+    slab = [found.slab.cell(name, TARGET) for name in ("erm", "randmatch", "perfmatch")]
+    rotation = [turned.cell(name, turned.settings[0]) for name in ("erm", "randmatch", "matchdg")]
+    figures.dots(axes["colour"], colour)
+    figures.dots(axes["slab"], [(cell.label, cell) for cell in slab])
+    figures.dots(
+        axes["rotation"], [(c.label, _with_figures(c, "matchdg", "2", "turned-mnist")) for c in rotation]
+    )
+    titles = {"colour": f"Colored MNIST, {HARD}", "slab": "Slabs", "rotation": "Rotated MNIST"}
+    for (name, title), table in zip(titles.items(), (ablation, found.slab, turned), strict=True):
+        axes[name].set(title=f"{title} ({table.study.scale} scale)", xlabel="accuracy (%)" * (name != "slab"))
+    return finish(
+        drawn, f"Accuracy on a domain that training never saw, beside the published figures. {figures.KEY}"
+    )
+
+
+def markdown(found: Evidence) -> str:
+    groups = {
+        "A paper against itself": discrepancies.with_itself(found),
+        "A paper against its code": discrepancies.with_its_code(found),
+        "A paper against our runs": discrepancies.with_our_runs(found),
+    }
+    shown = figure(found).text
+    key = [
+        f"| {e.claim.words} | {scaled(e.ours[0])} | {e.printed[0].verdict} |"
+        for e in found.claims
+        if e.claim.key
+    ]
+    blocks = [
+        "<!-- Generated from the shipped records by `make findings`. -->",
+        "# Findings",
+        "\n".join(bullets(found)),
+        remark(found),
+        f"![{shown.partition('. ')[0]}]({FIGURE.as_posix()})",
+        shown,
+        "## The main claims",
+        "\n".join(
+            ["| Claim, or our question | On our records | On the paper's numbers |", "|---|---|---|", *key]
+        ),
+        f"{claims.SMALLER} “Means agree” or “means disagree”: the printed spreads cannot decide.",
+        *(block for name, group in groups.items() for block in (f"## {name}", _largest(group))),
+        "## What was run",
+        coverage.KEY,
+        "\n".join(coverage.rows(coverage.tiles(found.tables))),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _largest(group: Sequence[Finding], most: int = 4) -> str:
+    rest = f"\n\nThe book lists {len(group) - most} more." * (len(group) > most)
+    return base.listing(*group[:most]).text + rest
+
+
+def _escape(found: Evidence) -> str:
+    drm, erm = (cell_of(found.ours["why-drm-colored-mnist"], name, HARD) for name in ("drm", "erm"))
+    if not (drm and erm):
+        return _NONE
+    (paper,) = printed("drm", "3", "colored-mnist", "drm", HARD)
+    return (
+        f"With Colored MNIST's colours reversed, DRM scores {drm.estimate:.1f} and ERM {erm.estimate:.1f}. "
+        f"Guessing scores 50, and the paper has {paper.mean:.1f}."
+    )
+
+
+def _said(*findings: Finding) -> str:
+    return " ".join(base.told(*findings)) or _NONE
+
+
+def _with_figures(cell: Cell, paper: str, table: str, dataset: str) -> Cell:
+    return replace(cell, published=printed(paper, table, dataset, cell.method, cell.setting))
