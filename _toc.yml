@@ -33,6 +33,12 @@ parts:
       - file: book/runs/pacs
       - file: book/runs/chest-xrays
       - file: book/runs/chars74k
+  - caption: Your own problem
+    chapters:
+      - file: book/runs/own-data
+      - file: book/guide/own-data
+      - file: book/runs/own-method
+      - file: book/guide/own-method
   - caption: Manual
     chapters:
       - file: book/guide/running

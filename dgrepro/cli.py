@@ -1,6 +1,7 @@
 """The ``dgrepro`` command. Results go to standard output, and progress to standard error."""
 
 import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -354,6 +355,8 @@ def _choices(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a user's names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (UsageError, SweepError) as error:

@@ -78,5 +78,4 @@ def unpack(packed: bytes | None) -> object:
         return None
     import cloudpickle
 
-    _CODE.update(code := cloudpickle.loads(packed))
-    return code
+    return [_CODE.setdefault(key, code) for key, code in cloudpickle.loads(packed).items()]

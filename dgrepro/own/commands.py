@@ -33,8 +33,6 @@ def predictions(folder: Path, inputs: Path) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["input", "prediction", *(f"p({name})" for name in frame.columns)])
     for key, row in zip(frame.index, frame.to_numpy(), strict=True):
-        shown = str(key).encode(errors="backslashreplace").decode()  # a file's name need not be text
-        writer.writerow(
-            [as_text(shown), as_text(frame.columns[int(row.argmax())]), *(f"{p:.6f}" for p in row)]
-        )
+        likeliest = frame.columns[int(row.argmax())]
+        writer.writerow([as_text(str(key)), as_text(likeliest), *(f"{p:.6f}" for p in row)])
     return text.getvalue()

@@ -12,7 +12,7 @@ from dgrepro.data.base import fingerprint
 from dgrepro.errors import UsageError
 from dgrepro.own import pictures
 from dgrepro.own.faults import Findings, some
-from dgrepro.own.names import folded, likeness, lookalikes, numbered
+from dgrepro.own.names import folded, likeness, lookalikes, name_of, numbered
 from dgrepro.own.sources import Rows, labelled
 from dgrepro.own.split import validating
 from dgrepro.report.cells import AVERAGE
@@ -84,7 +84,7 @@ class Data:
         counts = np.c_[counts, counts.sum(1)]
         lines = zip([*rows, "all"], [*counts, counts.sum(0)], strict=True)
         grid = [[corner, *columns, "all"], *([name, *(f"{n:,}" for n in line)] for name, line in lines)]
-        return STYLES["text"](self._summary(), grid, self._remarks)
+        return STYLES["text"](self._summary(), grid, list(map(name_of, self._remarks)))
 
     def _counts(self, rows: Any = slice(None)) -> Array:
         """How many of ``rows`` there are, as [class, domain]."""
@@ -96,9 +96,8 @@ class Data:
         if isinstance(self._x, list):
             what = "images"
         elif self._x.ndim == 2:
-            what = f"rows of {self._x.shape[1]:,} features" + f" ({some(self._columns)})" * bool(
-                self._columns
-            )
+            named = f" ({some(self._columns)})" if self._columns else ""
+            what = f"rows of {self._x.shape[1]:,} features{named}"
         else:
             what = f"arrays of shape {self._x.shape[1:]}"
         groups = "" if self._group is None else f"; groups: {self._group.max() + 1:,}"
@@ -132,8 +131,7 @@ class Data:
             self._validating(0)
         except UsageError as error:
             found.faults.append(str(error))
-        absent = np.argwhere(self._counts() == 0)
-        if len(absent):
+        if len(absent := np.argwhere(self._counts() == 0)):
             gaps = [f"{self.domains[d]} has no {self.classes[c]}" for c, d in absent]
             found.remarks.append(f"Classes are matched by name. {some(gaps)}.")
         if self._group is not None and (shared := _straddling(self._group, self._domain)):
@@ -141,6 +139,13 @@ class Data:
             found.remarks.append(
                 f"In several domains, which may flatter a held-out one: group {some(names)}."
             )
+        for column, values in (
+            zip(self._columns, np.transpose(self._x), strict=False) if self._columns else ()
+        ):
+            if len(np.unique(values)) == len(self.classes) and not _straddling(self._y, values):
+                found.remarks.append(
+                    f"The feature {column!r} is the label again. Leave it out with --ignore."
+                )
         same = np.unique(digests, axis=0, return_inverse=True)[1].ravel()
         if isinstance(self._x, list) and (twins := _straddling(same, np.arange(len(same)))):
             pairs = [f"{rows.places[other]} = {rows.places[first]}" for first, other in twins]

@@ -13,9 +13,8 @@ class DataError(UsageError):
 
     def __init__(self, faults: Sequence[str] = (), counts: str = "") -> None:
         head = f"The data has {len(faults):,} fault{'s' * (len(faults) != 1)} to mend:"
-        rest = [f"and {len(faults) - _SHOWN:,} more. `dgrepro data check` lists all."] * (
-            len(faults) > _SHOWN
-        )
+        more = len(faults) - _SHOWN
+        rest = [f"and {more:,} more. `dgrepro data check` lists all."] if more > 0 else []
         super().__init__("\n  ".join([head, *faults[:_SHOWN], *rest]))
         self.counts, self.report = counts, "\n  ".join([head, *faults])
 

@@ -56,11 +56,10 @@ def fitted(problem: Problem, store: Store, fresh: bool, workers: int | None, dev
 
 def _assembled(problem: Problem, choice: Choice, weights: dict[str, torch.Tensor]) -> Model:
     data, recipe, spec = problem.data, problem.recipe, choice.record.spec
-    columns = [data._columns[at] for at in column_order(data, recipe)] if data._columns else []
     description = {
         "format": FORMAT,
         "classes": list(data.classes),
-        "inputs": {"kind": recipe.inputs, "shape": list(recipe.shape), "columns": columns},
+        "inputs": {"kind": recipe.inputs, "shape": list(recipe.shape), "columns": list(data._columns)},
         "network": {
             "backbone": recipe.backbone and recipe.backbone.partition(".")[0],
             "frozen": recipe.frozen,
@@ -83,6 +82,9 @@ def _assembled(problem: Problem, choice: Choice, weights: dict[str, torch.Tensor
         weights |= trunk_of(recipe).state_dict(prefix="trunk.")
     if recipe.inputs == FEATURES:
         weights |= zip(("mean", "scale"), map(torch.as_tensor, problem.supply.moments(spec)), strict=True)
+        # Training sorts the columns. The model takes them in the user's order, as an array has them.
+        back = torch.as_tensor(column_order(data, recipe)).argsort()
+        weights |= {name: weights[name][..., back] for name in ("mean", "scale", "featurizer.1.weight")}
     model = Model(description, recipe.own and recipe.own.module[0])
     model.load_state_dict(weights)
     return model

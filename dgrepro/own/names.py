@@ -39,7 +39,7 @@ def numbered(names: Sequence[str]) -> tuple[tuple[str, ...], Array]:
 
 
 def lookalikes(names: Iterable[str]) -> list[list[str]]:
-    """Names that differ only in letter case, or in how a number is written."""
+    """Names that differ only in letter case or width, by a full stop, or in how a number is written."""
     alike = defaultdict(list)
     for name in names:
         alike[likeness(name)].append(name)
@@ -47,6 +47,7 @@ def lookalikes(names: Iterable[str]) -> list[list[str]]:
 
 
 def likeness(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name).removesuffix(".")
     number = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", name)
     return number[1] if number else name.casefold()
 

@@ -61,7 +61,9 @@ def labelled(source: Any, roles: Mapping[str, Any], ignore: Sequence[str], found
     if sheet := _sheet(source, [*columns.values(), "class"], found):
         taken = _role_columns(sheet, columns, roles)
         values |= {role: sheet.columns[column] for role, column in taken.items()}
-        spare = {*taken.values(), *map(sheet.need, ignore)}
+        # With label=frame["y"], the column y would otherwise be a feature, and give the answer away.
+        passed = (sheet.find(getattr(value, "name", None)) for value in roles.values())
+        spare = {*taken.values(), *passed, *map(sheet.need, ignore)}
         rows = _from_sheet(sheet, [column for column in sheet.columns if column not in spare], found)
     else:
         if lacking := [role for role in columns if role in NEEDED or roles[role] is not None]:

@@ -24,7 +24,8 @@ COLUMNS = (
 def render(tables: Sequence[Table], format: str) -> str:
     if check_name(format, FORMATS, "format") == "csv":
         return as_csv([csv_row(table, cell) for table in tables for cell in table.cells])
-    return "\n\n".join(STYLES[format](_heading(t, format), _grid(t), _remarks(t, format)) for t in tables)
+    parts = ((_heading(t, format), _grid(t, format != "latex"), _remarks(t, format)) for t in tables)
+    return "\n\n".join(STYLES[format](*each) for each in parts)
 
 
 def as_text(name: str) -> str:
@@ -76,18 +77,21 @@ def search_size(cells: Sequence[Cell]) -> str:
     return " × ".join("–".join(map(str, sorted({min(c), max(c)}))) for c in counts) if filled else ""
 
 
-def _grid(table: Table) -> list[list[str]]:
+def _grid(table: Table, judged: bool) -> list[list[str]]:
+    """With the verdicts, a table is too wide for a printed page."""
     rows = [["method", *table.settings, "seeds × draws"]]
     for method in table.methods:
         cells = [table.cell(method, setting) for setting in table.settings]
-        rows.append([cells[0].label, *map(_entry, cells), search_size(cells)])
+        rows.append([cells[0].label, *(_entry(cell, judged) for cell in cells), search_size(cells)])
     return rows
 
 
-def _entry(cell: Cell) -> str:
+def _entry(cell: Cell, judged: bool) -> str:
     ours = cell.verdict if cell.estimate is None else f"{cell.estimate:.1f}"
     verdicts = [(figure, cell.verdict_on(figure)) for figure in cell.published]
-    theirs = [f"{f.mean:.1f}" + ("" if word in UNJUDGED else f" {word}") for f, word in verdicts]
+    theirs = [
+        f"{f.mean:.1f}" + (f" {word}" if judged and word not in UNJUDGED else "") for f, word in verdicts
+    ]
     return f"{ours} [{', '.join(theirs)}]" if theirs else ours
 
 
@@ -107,7 +111,8 @@ def search_sentence(cells: Sequence[Cell]) -> list[str]:
 
 def _remarks(table: Table, format: str) -> list[str]:
     first, *rest = caption(table)
-    if format == "latex":  # a paper's caption must stand alone
+    if format == "latex":  # a paper's caption must stand alone, and its readers have no store to fill
+        rest = [line.partition("; to fill it:")[0] for line in rest if line not in table._remarks]
         rest = [*search_sentence(table.cells), *rest]
     sources = list(dict.fromkeys(figure.source for cell in table.cells for figure in cell.published))
     return [first, *([f"In brackets: the {', then the '.join(sources)}."] if sources else []), *rest]
