@@ -90,6 +90,8 @@ def compare(
         print(line, file=sys.stderr)
     if dry_run:
         print(describe(*studies.values(), fresh=fresh, workers=workers, device=device, store=store))
+        if recipe.frozen:
+            print(f"That leaves out the backbone's pass over all {len(data):,} examples, which is made once.")
     else:
         train(plan(*studies.values()), store, fresh, workers=workers, device=device, prepare=problem.prepare)
     return Comparison(problem, studies, store)

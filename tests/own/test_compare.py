@@ -113,6 +113,7 @@ def test_a_group_is_on_one_side_in_the_run_itself(trained, monkeypatch):
 def test_a_dry_run_needs_no_weights_and_trains_nothing(tmp_path, trained, no_data, capsys):
     result = compare(folder(tmp_path / "images"), dry_run=True, device="cpu")
     said = capsys.readouterr().out
+    assert "pass over all 24 examples" in said
     assert "45 of 45 runs are missing" in said
     assert "dgrepro data get resnet18" in said
     assert "resnet18.a1_in1k, frozen" in " ".join(str(result).split())
@@ -133,6 +134,7 @@ def test_ones_own_backbone_and_augmentation_are_used_and_hashed(trained, home):
     assert len(trained) == 1
     assert losses(layer, lambda x: x + torch.randn(2)) != plain
     assert losses(torch.nn.Linear(2, 4)) != plain
+    assert compare(frame(), "drm", backbone=layer, dry_run=True, **ONE).score("erm")
 
 
 @pytest.mark.parametrize(

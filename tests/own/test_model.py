@@ -53,20 +53,20 @@ def test_a_cleared_cache_gives_the_same_model(model, home):
     assert fit(frame(), steps=20, device="cpu").predict(frame()).equals(model.predict(frame()))
 
 
-@pytest.mark.parametrize("backbone", ["small-cnn", "resnet18", "own", "own, frozen"])
+@pytest.mark.parametrize("backbone", ["small-cnn", "resnet18", "resnet18, frozen", "own", "own, frozen"])
 def test_a_saved_image_model_predicts_the_same_without_any_download(backbone, tmp_path, trained, monkeypatch):
     def layers():
         return torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.BatchNorm2d(2))
 
-    if backbone == "resnet18" and SOURCES["resnet18.a1_in1k"].missing():
+    if "resnet18" in backbone and SOURCES["resnet18.a1_in1k"].missing():
         pytest.skip("it needs: dgrepro data get resnet18.a1_in1k")
     images, own = folder(tmp_path / "images"), backbone.startswith("own")
-    network = {"backbone": layers(), "frozen": "frozen" in backbone} if own else {"backbone": backbone}
+    network = {"backbone": layers() if own else backbone.partition(",")[0], "frozen": "frozen" in backbone}
     model = fit(images, image_size=16, **network, **QUICK)
     model.save(tmp_path / "model")
     monkeypatch.setenv("DGREPRO_DATA", str(tmp_path / "nothing"))
     assert load(tmp_path / "model", layers() if own else None).predict(images).equals(model.predict(images))
-    if backbone == "resnet18":  # too large to keep a saved one of, so its names stand for it
+    if backbone == "resnet18, frozen":  # too large to keep a saved one of, so its names stand for it
         assert {"trunk.body.layer4.1.bn2.running_var", "featurizer.3.weight"} < set(model.state_dict())
     if own:
         with pytest.raises(UsageError, match="your own backbone"):

@@ -80,9 +80,9 @@ def test_added_layers_are_trained_and_a_fitted_model_does_without_them(trained):
         def loss(self, batch):
             return batch.mean(self.extra(self.featurizer(batch.x).detach()).square().sum(1))
 
-    model = fit(frame(), "extra", lr=1e-4, **QUICK)
+    model = fit(frame(), "extra", **QUICK)
     losses = Store().find(*trained).losses
-    assert losses[-1] < 0.95 * losses[0]
+    assert losses[-1] < 0.9 * losses[0]
     assert not any("extra" in name for name in model.state_dict())
 
 
