@@ -32,7 +32,7 @@ class Headline:
 
 
 def headlines(found: Evidence) -> list[Headline]:
-    ours, colored = found.ours, {"why-drm-colored-mnist": found.ours["why-drm-colored-mnist"]}
+    ours = found.ours
     both = places(ours, "balancing", "balancing-dsprites")
     over_drm = [contrast(f"Over DRM, {label}", both, name, "drm") for name, label in balancing.OURS.items()]
     benchmark = next(e for e in found.claims if e.claim.name == "gain-without-colored-mnist").printed[0]
@@ -43,7 +43,9 @@ def headlines(found: Evidence) -> list[Headline]:
     learnt = contrast("MatchDG", why_matchdg.rotations(ours), "matchdg", "erm")
     return [
         Headline("Does DRM escape a shortcut?", _escape(found), "colored-mnist"),
-        Headline("What does the work?", _said(why_drm.plain_validation(colored), why_drm.untrained(colored)), "why-drm"),
+        Headline(
+            "What does the work?", _said(why_drm.plain_validation(ours), why_drm.untrained(ours)), "why-drm"
+        ),
         Headline("Can it be bettered?", _said(*over_drm), "balancing"),
         Headline(
             "Does it help elsewhere?",
