@@ -51,7 +51,13 @@ def finish(figure: Figure, caption: str) -> Output:
         label: h for ax in figure.axes for h, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
     if handles:
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(
+            handles.values(),
+            handles,
+            loc="outside lower center",
+            ncols=4 + (len(handles) == 5),
+            frameon=False,
+        )
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=150)
     return picture(png.getvalue(), caption)

@@ -112,6 +112,14 @@ def told(*findings: Finding) -> list[str]:
     return [finding.words for finding in findings if finding.basis != NOT_RUN]
 
 
+def joined(*findings: Finding) -> Finding:
+    """Several measures of one thing."""
+    if not (ran := [finding for finding in findings if finding.basis != NOT_RUN]):
+        return findings[0]
+    words, evidences = told(*ran), [finding.evidence for finding in ran]
+    return Finding(" ".join(words), ran[0].basis, ". ".join(evidences), max(each.size for each in ran))
+
+
 def listing(*findings: Finding, ordered: bool = False) -> Output:
     tag, lines, items = "ol" if ordered else "ul", [], []
     for each in findings:

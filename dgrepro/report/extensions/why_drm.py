@@ -1,6 +1,7 @@
 """Why DRM works: its parts, one change at a time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from dgrepro.experiments.extensions import GAPS
@@ -11,8 +12,12 @@ from dgrepro.report.chapters import UNEVEN, Tables
 from dgrepro.report.extensions import base
 from dgrepro.report.extensions.base import OBSERVED, Finding, Place, change, contrast, listing, paired, places
 from dgrepro.report.extensions.sections import side_by_side
-from dgrepro.report.findings import cell_of, direction, listed, versus
+from dgrepro.report.findings import HARD, cell_of, direction, listed, versus
 from dgrepro.report.markup import Output, grid, prose
+from dgrepro.report.table import table
+from dgrepro.runs.store import Store
+from dgrepro.runs.study import Study
+from dgrepro.selection import VALIDATION
 from dgrepro.stats import estimate
 
 _MATCHERS = "drm", "by-untrained", "by-pixels", "by-output", "by-factor"
@@ -24,6 +29,16 @@ def ablations(tables: Tables) -> list[Place]:
 
 def plain_validation(tables: Tables) -> Finding:
     return contrast("Selected as the baselines are, DRM", ablations(tables), "batches-only", "drm")
+
+
+def with_a_search(scale: str | None, store: Store | None = None) -> Finding:
+    """The same in the paper's own table, where the rule picks the hyperparameters too."""
+    study = Study("drm/colored-mnist", scale=scale, methods="drm", held_out=HARD)
+    own, plain = (table(replace(study, selection=rule), store) for rule in (None, VALIDATION))
+    gaps = paired(plain.cells[0], own.cells[0]) if own.cells[0].draws > 1 else []
+    return change(
+        "When plain validation picks the hyperparameters too, DRM", {"on Colored MNIST": gaps}, [own]
+    )
 
 
 def untrained(tables: Tables) -> Finding:

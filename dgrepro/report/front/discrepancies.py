@@ -55,7 +55,9 @@ def with_its_code(found: Evidence) -> list[Finding]:
     """What the code does is read from it. What that is worth is measured."""
     ours = found.ours
     effects = {
-        "validation": why_drm.plain_validation(ours),
+        "validation": base.joined(
+            why_drm.plain_validation(ours), why_drm.with_a_search(found.scale, found.store)
+        ),
         "weight": why_drm.weight(ours),
         "scaling": why_drm.scaling(ours),
         "table": why_matchdg.all_data(ours),

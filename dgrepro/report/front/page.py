@@ -7,9 +7,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from dgrepro.data import DATASETS
 from dgrepro.published import printed
 from dgrepro.report import figures
-from dgrepro.report.canvas import WIDTH, finish, styled
+from dgrepro.report.canvas import GREY, WIDTH, finish, styled
 from dgrepro.report.cells import Cell
 from dgrepro.report.claims import chapter as claims
 from dgrepro.report.claims.ledger import result, scaled
@@ -21,6 +22,12 @@ from dgrepro.report.front.evidence import Evidence
 from dgrepro.report.markup import Output
 
 FIGURE = Path("_static", "findings.png")
+_PARTS = {
+    "erm": "ERM",
+    "drm": "DRM",
+    "batches-only": "DRM, plain validation",
+    "by-untrained": "DRM, no stage 1",
+}
 _NONE = "We have not run this at this scale."
 
 
@@ -86,29 +93,32 @@ def bullets(found: Evidence) -> list[str]:
 @styled
 def figure(found: Evidence) -> Output:
     drawn = Figure(figsize=(WIDTH, 2.9), layout="constrained")
-    axes = drawn.subplot_mosaic([["colour", "slab"], ["colour", "rotation"]])
-    ablation, ours, turned = (
-        found.ours[n] for n in ("why-drm-colored-mnist", "balancing", "why-matchdg-mnist")
+    axes = drawn.subplot_mosaic(
+        [["colored-mnist", "dsprites", "slab"], ["colored-mnist", "dsprites", "turned"]]
     )
-    colour = [
-        ("ERM", _with_figures(ablation.cell("erm", HARD), "drm", "3", "colored-mnist")),
-        ("DRM", _with_figures(ablation.cell("drm", HARD), "drm", "3", "colored-mnist")),
-        ("DRM, plain validation", ablation.cell("batches-only", HARD)),
-        ("DRM, no stage 1", ablation.cell("by-untrained", HARD)),
-        *((f"{label} (ours)", ours.cell(name, HARD)) for name, label in balancing.OURS.items()),
-    ]
+    for name, number, own in (("colored-mnist", "3", "balancing"), ("dsprites", "5", "balancing-dsprites")):
+        ablation = found.ours[f"why-drm-{name}"]
+        rows = [
+            (label, _with_figures(ablation.cell(m, HARD), "drm", number, name)) for m, label in _PARTS.items()
+        ]
+        rows += [(f"{label} (ours)", found.ours[own].cell(m, HARD)) for m, label in balancing.OURS.items()]
+        figures.dots(axes[name], rows)
+        axes[name].axvline(50, color=GREY, linestyle=":", label="guessing")
+        axes[name].set(title=f"{DATASETS[name].title}, {HARD}", xlim=(0, 80), xlabel="accuracy (%)")
+    axes["dsprites"].tick_params(labelleft=False)
+    turned = found.ours["why-matchdg-mnist"]
     slab = [found.slab.cell(name, TARGET) for name in ("erm", "randmatch", "perfmatch")]
     rotation = [turned.cell(name, turned.settings[0]) for name in ("erm", "randmatch", "matchdg")]
-    figures.dots(axes["colour"], colour)
     figures.dots(axes["slab"], [(cell.label, cell) for cell in slab])
     figures.dots(
-        axes["rotation"], [(c.label, _with_figures(c, "matchdg", "2", "turned-mnist")) for c in rotation]
+        axes["turned"], [(c.label, _with_figures(c, "matchdg", "2", "turned-mnist")) for c in rotation]
     )
-    titles = {"colour": f"Colored MNIST, {HARD}", "slab": "Slabs", "rotation": "Rotated MNIST"}
-    for (name, title), table in zip(titles.items(), (ablation, found.slab, turned), strict=True):
-        axes[name].set(title=f"{title} ({table.study.scale} scale)", xlabel="accuracy (%)" * (name != "slab"))
+    axes["slab"].set(title="Slabs")
+    axes["turned"].set(title="Rotated MNIST", xlabel="accuracy (%)")
+    scales = f"The slabs are at {found.slab.study.scale} scale, and the images at {turned.study.scale} scale."
     return finish(
-        drawn, f"Accuracy on a domain that training never saw, beside the published figures. {figures.KEY}"
+        drawn,
+        f"Accuracy on a domain that training never saw, beside the published figures. {scales} {figures.KEY}",
     )
 
 
