@@ -33,9 +33,11 @@ def goal(tables: Tables) -> Finding:
     return Finding(f"On Colored MNIST {scores}, so our goal of {GOAL}% {outcome}.", OBSERVED, evidence)
 
 
-def answer(tables: Tables) -> str:
+def answer(tables: Tables, ablations: Tables | None = None) -> str:
     first = [f"On {p.name}, {versus(p.table, 'drm', 'erm', p.setting)}." for p in places(tables, "balancing")]
-    return base.answer(tables, *first, *base.told(goal(tables), *gains(tables, *_EVEN, *UNEVEN)))
+    subject = "Over a DRM that also uses stage 1's output, it"
+    fair = contrast(subject, _with_output(tables, ablations or {}), "drm-weights", "by-output")
+    return base.answer(tables, *first, *base.told(gains(tables, *_EVEN, *UNEVEN)[0], fair, goal(tables)))
 
 
 def design(tables: Tables) -> list[Output | Table]:
@@ -53,12 +55,17 @@ def even(tables: Tables) -> list[Output]:
 
 def beyond_matching(tables: Tables, ablations: Tables) -> Output:
     """Against DRM with partners found by stage 1's output, which the extensions use too."""
+    where = _with_output(tables, ablations)
+    return listing(*(contrast(f"Over that DRM, {label}", where, m, "by-output") for m, label in OURS.items()))
+
+
+def _with_output(tables: Tables, ablations: Tables) -> list[Place]:
     where = []
     for own, other in zip(_EVEN, ("why-drm-colored-mnist", "why-drm-dsprites"), strict=True):
         for place in places(tables, own) if other in ablations else ():
             both = place.table.cells + base.only(ablations[other], ["by-output"]).cells
             where.append(Place(place.name, Table(place.table.study, both), place.setting))
-    return listing(*(contrast(f"Over that DRM, {label}", where, m, "by-output") for m, label in OURS.items()))
+    return where
 
 
 def uneven(tables: Tables) -> list[Output]:
