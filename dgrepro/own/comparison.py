@@ -38,6 +38,9 @@ class Comparison:
         self._studies, self._recipe = list(studies.values()), str(problem.recipe)
         self._labels = {card.name: card.label for card in problem.cards}
         self._columns = [*studies, *[AVERAGE] * (len(studies) > 1)]
+        counts = dict(zip(problem.data.domains, problem.data._counts().T, strict=True))
+        self._guessing = {name: 100 * counts[name].max() / counts[name].sum() for name in studies}
+        self._guessing[AVERAGE] = fmean(self._guessing.values())
         self._cells: dict[tuple[str, str, str], Cell] = {}
         for card in problem.cards:
             row = []
@@ -54,9 +57,11 @@ class Comparison:
         """The mean over seeds with its 95% interval, if there is any result."""
         return self._cell(metric, method, held_out).estimate
 
-    def gap(self, method: str, held_out: str | None = None, metric: str = ACCURACY) -> Estimate | None:
-        """``method`` minus ERM in points, paired over the seeds that both have, if any."""
-        gaps = self._gaps(metric, method, held_out)
+    def gap(
+        self, method: str, baseline: str = BASELINE, held_out: str | None = None, metric: str = ACCURACY
+    ) -> Estimate | None:
+        """``method`` minus ``baseline`` in points, paired over the seeds that both have, if any."""
+        gaps = self._gaps(metric, method, held_out, baseline)
         return estimate(gaps) if gaps else None
 
     def summary(self) -> str:
@@ -96,17 +101,19 @@ class Comparison:
             check_name(metric, METRICS, "metric"), check_name(method, self._labels, "method"), column
         ]
 
-    def _gaps(self, metric: str, method: str, held_out: str | None) -> list[float]:
-        ours, base = (self._cell(metric, name, held_out).values for name in (method, BASELINE))
+    def _gaps(self, metric: str, method: str, held_out: str | None, baseline: str = BASELINE) -> list[float]:
+        ours, base = (self._cell(metric, name, held_out).values for name in (method, baseline))
         return [value - base[seed] for seed, value in ours.items() if seed in base]
 
     def _grid(self, metric: str) -> list[list[str]]:
         def entries(find: Any, method: str, style: str) -> list[str]:
-            found = (find(method, column, metric) for column in self._columns)
+            found = (find(method, held_out=column, metric=metric) for column in self._columns)
             return [format(each, style) if each else "none" for each in found]
 
         others = [name for name in self._labels if name != BASELINE]
         rows = [[label, *entries(self.score, name, ".1f")] for name, label in self._labels.items()]
+        if metric == ACCURACY:
+            rows.append(["commonest class", *(f"{self._guessing[column]:.1f}" for column in self._columns)])
         rows += [[f"{self._labels[name]} − ERM", *entries(self.gap, name, "+z.1f")] for name in others]
         grid = [["held out", *self._columns], *rows]
         return grid if len(self._studies) <= _WIDEST else [list(column) for column in zip(*grid, strict=True)]
@@ -120,11 +127,16 @@ class Comparison:
         for name, label in self._labels.items():
             if name != BASELINE:
                 lines.append(f"{label}: {self._verdict(name)}.")
+        guessing, scores = self._guessing[AVERAGE], {name: self.score(name) for name in self._labels}
+        if poor := [self._labels[name] for name, score in scores.items() if score and score.mean <= guessing]:
+            lines.append(
+                f"No more accurate than naming a domain's commonest class ({guessing:.1f}%): {some(poor)}."
+            )
         return lines
 
     def _verdict(self, method: str) -> str:
         if (gap := self.gap(method)) is None:
-            lacking = [c for c in self._columns if c != AVERAGE and not self.gap(method, c)]
+            lacking = [c for c in self._columns if c != AVERAGE and not self.gap(method, held_out=c)]
             found = self._cell(ACCURACY, method, lacking[0] if lacking else None)
             why = "not compared yet" if found.values else found.notes[0]
             partly = 0 < len(lacking) < len(self._studies)

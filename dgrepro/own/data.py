@@ -1,6 +1,7 @@
 """A user's own data set: read, checked, and put in an order that depends on its content alone."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,8 @@ from dgrepro.report.formats import STYLES
 
 MOST_CLASSES, MOST_DOMAINS = 5000, 1000
 _WIDEST = 8  # domains whose counts fit side by side
+_MOST_GRADES = 20  # more classes than this, named by fractions, are hardly grades such as 2.5
+_MISSING = "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?"  # any of them may be a real name
 _SPREADSHEET_ERRORS = "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"
 
 
@@ -146,6 +149,11 @@ class Data:
                 found.remarks.append(
                     f"The feature {column!r} is the label again. Leave it out with --ignore."
                 )
+            elif _names_rows(column, values):
+                found.remarks.append(
+                    f"The feature {column!r} looks like a name or a row number, which can give the label "
+                    "away. If so, leave it out with --ignore."
+                )
         same = np.unique(digests, axis=0, return_inverse=True)[1].ravel()
         if isinstance(self._x, list) and (twins := _straddling(same, np.arange(len(same)))):
             pairs = [f"{rows.places[other]} = {rows.places[first]}" for first, other in twins]
@@ -175,6 +183,11 @@ def _check_limits(classes: int, domains: int) -> None:
             )
 
 
+def _names_rows(column: str, values: Array) -> bool:
+    counts_up = np.array_equal(np.sort(values) - values.min(), np.arange(len(values)))
+    return counts_up or folded(column).endswith(" id")
+
+
 def _numbers(rows: Rows, role: str) -> Array | None:
     """Patient p7 is patient P7: to take two groups for one can never split either."""
     return numbered([likeness(name) for name in rows.names[role]])[1] if role in rows.names else None
@@ -187,6 +200,11 @@ def _check_names(rows: Rows, found: Findings) -> None:
                 found.faults.append(
                     f"{place}: the {role} is {name or 'empty'}. Fill it in, or remove the row."
                 )
+        if missing := [name for name in _MISSING if name in names]:
+            found.remarks.append(f"Taken as a {role}, and not as a missing value: {some(missing)}.")
+    classes = set(rows.names["label"])
+    if len(classes) > _MOST_GRADES and any(re.fullmatch(r"-?\d+[.,]\d+", name) for name in classes):
+        found.remarks.append("The label looks like a measurement. Each of its values is taken as a class.")
     homes = defaultdict(set)
     for name, domain in zip(rows.names["label"], rows.names["domain"], strict=True):
         homes[name].add(domain)

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from inspect import isfunction
 from math import isfinite
 from pathlib import Path
 from typing import Any, TypeVar
@@ -54,6 +55,12 @@ def register(
 
         if not (isinstance(kind, type) and issubclass(kind, Method)):
             raise UsageError(f"register takes a subclass of dgrepro.Method, not {kind!r}.")
+        defined = [key for key, value in vars(kind).items() if isfunction(value)]
+        if defined and kind.__bases__ == (Method,) and not any(hasattr(Method, key) for key in defined):
+            raise UsageError(
+                f"Nothing would call {kind.__name__}.{defined[0]}, so it would train as ERM. "
+                "Define loss(self, batch)."
+            )
         plugins.METHODS[name] = plugins.Plugin(name_of(label) or kind.__name__, space, kind)
         return kind
 

@@ -72,6 +72,8 @@ class Model(nn.Module):
     def predict(self, inputs: Any) -> pd.DataFrame:
         """Probabilities, with a row for each input and a column for each class.
 
+        Class names are text, even if the labels were numbers. ``idxmax(axis=1)`` gives the likeliest.
+
         Args:
             inputs: A folder of images, an image file or a list of them, a CSV file, a DataFrame or an array.
                 They are checked and prepared as the training data was.

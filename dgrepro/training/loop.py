@@ -81,6 +81,8 @@ class Trainer:
         self._schedule(epoch)
         for batch in self._feed.batches(epoch):
             loss = method.update(batch)
+            if not isinstance(loss, Tensor) or loss.requires_grad:
+                raise TypeError("update must take the step itself. To give only a loss, define loss instead.")
             method.step += 1
             yield loss
 

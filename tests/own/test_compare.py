@@ -43,10 +43,21 @@ def test_each_domain_is_held_out_and_scored(trained):
     assert result.score("erm").mean == pytest.approx(np.mean([result.score("erm", d).mean for d in "ABC"]))
 
 
+def test_a_score_that_guessing_would_reach_is_called_so(trained):
+    table = frame()
+    assert "commonest class" not in compare(table, "erm", held_out="C", seeds=1, steps=20).summary()
+    table.loc[60:78, "label"] = "ill"  # 25 of C's 30 rows, of which the signal finds 15
+    result = compare(table, "erm", held_out="C", seeds=1, steps=20)
+    assert result.summary().endswith("than naming a domain's commonest class (83.3%): ERM.")
+    assert re.search(r"commonest class +83\.3", str(result))
+
+
 def test_gaps_are_paired_and_a_second_call_trains_nothing(trained):
     result = compare(frame(), held_out="c", **QUICK)
     assert {spec.method.name for spec in trained} == {"erm", "drm", "drm-extractor", "matchdg", "phase-1"}
     assert result.gap("drm").mean == pytest.approx(result.score("drm").mean - result.score("erm").mean)
+    between = result.score("drm").mean - result.score("matchdg").mean
+    assert result.gap("drm", "matchdg", "C").mean == pytest.approx(between)
     assert "MatchDG: no evidence of a gain over ERM (" in result.summary()
     trained.clear()
     assert str(compare(frame(), held_out="C", **QUICK)) == str(result)

@@ -86,6 +86,12 @@ def test_added_layers_are_trained_and_a_fitted_model_does_without_them(trained):
     assert not any("extra" in name for name in model.state_dict())
 
 
+def test_an_update_that_takes_no_step_is_explained(trained):
+    run_id(CELL.replace("def loss", "def update"))
+    with pytest.raises(TypeError, match="define loss instead"):
+        compare(frame(), "mine", held_out="C", seeds=1, **QUICK)
+
+
 def test_a_class_from_a_cell_reaches_a_dask_worker(home):
     distributed = pytest.importorskip("distributed")
     wanted = run_id(CELL)
@@ -151,6 +157,7 @@ def test_a_file_and_its_helper_reach_a_real_worker_and_an_edit_retrains(tmp_path
         ("x = 1\ny = z", "failed at line 2. NameError"),
         ("def f(:", "SyntaxError.*line 1"),
         (CELL.replace('"mine"', '"irm"'), "one of dgrepro's own methods"),
+        (CELL.replace("def loss", "def los"), r"Nothing would call \w+\.los, so it would train as ERM"),
         (CELL.replace("(dgrepro.Method)", ""), "subclass of dgrepro.Method"),
     ],
 )

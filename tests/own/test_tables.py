@@ -91,6 +91,20 @@ def test_a_fault_is_named(text, message, tmp_path):
         Data(saved(tmp_path, text))
 
 
+@pytest.mark.parametrize(
+    ("changes", "remark"),
+    [
+        ({"index": np.arange(90)[::-1] + 1}, "'index' looks like a name or a row number"),
+        ({"Patient_ID": np.arange(90) // 3}, "'Patient_ID' looks like a name"),
+        ({"label": ["NA", "ill"] * 45}, "Taken as a label, and not as a missing value: NA"),
+        ({"label": np.arange(90) // 3 + 0.5}, "looks like a measurement"),
+    ],
+)
+def test_a_likely_mistake_is_noted(changes, remark):
+    assert remark in " ".join(str(Data(frame().assign(**changes))).split())
+    assert not Data(frame())._remarks
+
+
 def test_an_empty_cell_of_a_frame_is_named():
     table = frame().convert_dtypes()
     table.loc[3, "noise"], table.loc[7, "label"] = None, None
