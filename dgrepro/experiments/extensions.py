@@ -15,6 +15,7 @@ from dgrepro.spec import domainbed
 SEEDS = 5
 GAPS = (10, 5, 2, 0)
 _HARD = each_held_out(("-90%",))
+_BY_OUTPUT = variant(DRM, "by-output", "DRM on stage 1's output", first={"match_on": "output"})
 _PAPERS = {e.name: e for e in (*drm.EXPERIMENTS, *matchdg.EXPERIMENTS)}
 
 
@@ -59,7 +60,7 @@ def _ablation(name: str) -> Experiment:
         "drm",
         variant(DRM, "by-untrained", "DRM on an untrained network", stage=UNTRAINED),
         variant(DRM, "by-pixels", "DRM on raw pixels", stage=UNTRAINED, first={"match_on": "pixels"}),
-        variant(DRM, "by-output", "DRM on stage 1's output", first={"match_on": "output"}),
+        _BY_OUTPUT,
         variant(DRM, "by-factor", "DRM on the true factor", stage=UNTRAINED, first={"match_on": "factor"}),
         variant(DRM, "other-length", "DRM, feature scaling switched", first={"unit_length": not unit}),
         variant(DRM, "half-weight", "DRM, partner weight 0.5", match_data=0.5),
@@ -79,9 +80,6 @@ def _gaps(name: str) -> Experiment:
     return _experiment(f"gap-{name}", title, ["drm"], (replace(usual, options={}), *smaller), scales)
 
 
-_BALANCERS = "erm", "drm", "drm-weights", "drm-offset"
-
-
 def _balancing(name: str, like: str, held_out: str = "-90%") -> Experiment:
     scales = _like_drm(like, searched=True)
     if name != like:
@@ -91,11 +89,12 @@ def _balancing(name: str, like: str, held_out: str = "-90%") -> Experiment:
         }
     key = "balancing" if name == "colored-mnist" else f"balancing-{name}"
     title = f"{DATASETS[name].title}, with three ways to balance"
-    return _experiment(key, title, _BALANCERS, each_held_out((held_out,)), scales)
+    rows = "erm", "drm", _BY_OUTPUT, "drm-weights", "drm-offset"
+    return _experiment(key, title, rows, each_held_out((held_out,)), scales)
 
 
 def _agreement(method: str, held_out: tuple[str, ...]) -> tuple[str, ...]:
-    return ("agreement",) if method in _BALANCERS else ()
+    return ("agreement",) if method in ("erm", "drm", _BY_OUTPUT.name, "drm-weights", "drm-offset") else ()
 
 
 def _design() -> Experiment:

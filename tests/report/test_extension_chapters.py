@@ -74,6 +74,10 @@ def test_a_findings_wording_follows_its_interval(gaps, words):
     assert base.change("It", gaps, []).words == words
 
 
+def test_only_a_clear_gap_counts_towards_a_findings_rank():
+    assert base.change("It", {"on A": [-20, 10, 40], "on B": [1.9, 2, 2.1]}, []).size == pytest.approx(2)
+
+
 @pytest.mark.parametrize("chapter", MODULES)
 def test_without_records_a_chapter_claims_nothing_and_gives_commands(chapter, store):
     tables = tables_of(chapter, store)

@@ -4,7 +4,7 @@ from dgrepro.report import figures
 from dgrepro.report.cells import command
 from dgrepro.report.chapters import UNEVEN, Tables, has_results
 from dgrepro.report.extensions import base, why_drm
-from dgrepro.report.extensions.base import OBSERVED, Finding, Place, contrast, listing, places
+from dgrepro.report.extensions.base import OBSERVED, Finding, contrast, listing, places
 from dgrepro.report.extensions.sections import side_by_side
 from dgrepro.report.findings import listed, versus
 from dgrepro.report.markup import Output, prose
@@ -12,7 +12,7 @@ from dgrepro.report.table import Table
 
 GOAL = 72  # on Colored MNIST -90%, set before the runs
 OURS = {"drm-weights": "DRM-weights", "drm-offset": "DRM-offset"}
-_ROWS = "erm", "drm", *OURS
+_ROWS = "erm", "drm", "by-output", *OURS
 _EVEN = "balancing", "balancing-dsprites"
 
 
@@ -33,11 +33,19 @@ def goal(tables: Tables) -> Finding:
     return Finding(f"On Colored MNIST {scores}, so our goal of {GOAL}% {outcome}.", OBSERVED, evidence)
 
 
-def answer(tables: Tables, ablations: Tables | None = None) -> str:
+def beyond_matching(tables: Tables, *names: str) -> list[Finding]:
+    """Against DRM with partners found by stage 1's output, which the extensions use too."""
+    where = places(tables, *names)
+    return [
+        contrast(f"Over DRM on stage 1's output, {label}", where, method, "by-output")
+        for method, label in OURS.items()
+    ]
+
+
+def answer(tables: Tables) -> str:
     first = [f"On {p.name}, {versus(p.table, 'drm', 'erm', p.setting)}." for p in places(tables, "balancing")]
-    subject = "Over a DRM that also uses stage 1's output, it"
-    fair = contrast(subject, _with_output(tables, ablations or {}), "drm-weights", "by-output")
-    return base.answer(tables, *first, *base.told(gains(tables, *_EVEN, *UNEVEN)[0], fair, goal(tables)))
+    weights = (each(tables, *_EVEN, *UNEVEN)[0] for each in (gains, beyond_matching))
+    return base.answer(tables, *first, *base.told(*weights, goal(tables)))
 
 
 def design(tables: Tables) -> list[Output | Table]:
@@ -50,28 +58,14 @@ def design(tables: Tables) -> list[Output | Table]:
 
 def even(tables: Tables) -> list[Output]:
     shown = side_by_side("Two equal classes", places(tables, *_EVEN), _ROWS, "drm")
-    return [listing(*gains(tables, *_EVEN), goal(tables)), *shown]
-
-
-def beyond_matching(tables: Tables, ablations: Tables) -> Output:
-    """Against DRM with partners found by stage 1's output, which the extensions use too."""
-    where = _with_output(tables, ablations)
-    return listing(*(contrast(f"Over that DRM, {label}", where, m, "by-output") for m, label in OURS.items()))
-
-
-def _with_output(tables: Tables, ablations: Tables) -> list[Place]:
-    where = []
-    for own, other in zip(_EVEN, ("why-drm-colored-mnist", "why-drm-dsprites"), strict=True):
-        for place in places(tables, own) if other in ablations else ():
-            both = place.table.cells + base.only(ablations[other], ["by-output"]).cells
-            where.append(Place(place.name, Table(place.table.study, both), place.setting))
-    return where
+    return [listing(*gains(tables, *_EVEN), *beyond_matching(tables, *_EVEN), goal(tables)), *shown]
 
 
 def uneven(tables: Tables) -> list[Output]:
     where = places(tables, *UNEVEN)
     shown = side_by_side("Unequal classes, and ten classes", where, _ROWS, "drm")
-    return [listing(*gains(tables, *UNEVEN)), *shown, why_drm.agreement(where, "erm", "drm", "drm-weights")]
+    found = listing(*gains(tables, *UNEVEN), *beyond_matching(tables, *UNEVEN))
+    return [found, *shown, why_drm.agreement(where, "erm", "drm", "by-output", "drm-weights")]
 
 
 def no_shortcut(tables: Tables) -> list[Output]:

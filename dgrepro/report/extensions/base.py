@@ -22,7 +22,7 @@ class Finding:
 
     Attributes:
         basis: Observed in records or in print, inferred from such, derived on paper, or not run.
-        size: The points of accuracy at stake, by which findings are ranked.
+        size: The points of accuracy at stake, by which findings are ranked. An unclear gap has none.
     """
 
     words: str
@@ -88,7 +88,8 @@ def change(subject: str, gaps: Mapping[str, Sequence[float]], tables: Sequence[T
     lacking = [where for where in gaps if where not in found]
     words = f"{subject} {', and '.join(clauses)}." + f" It is not run {' or '.join(lacking)}." * bool(lacking)
     seeds = [len(values) for values in gaps.values() if values]
-    return Finding(words, OBSERVED, evidence(tables, seeds), max(abs(gap.mean) for gap in found.values()))
+    size = max(abs(gap.mean) * (direction(gap) != "no clear gap") for gap in found.values())
+    return Finding(words, OBSERVED, evidence(tables, seeds), size)
 
 
 def evidence(tables: Sequence[Table], seeds: Sequence[int]) -> str:

@@ -108,7 +108,7 @@ def gaps(tables: Tables) -> list[Output]:
     if not ran:
         return missing or [prose("This notebook's parameters leave this table out.")]
     alike = {f"on {p.name}": paired(_by_gap(p).get(GAPS[-1]), _by_gap(p).get(GAPS[0])) for p in ran}
-    none = change("With no gap at all, DRM", alike, [place.table for place in ran])
+    none = change(f"From a gap of {GAPS[0]} points to none, DRM", alike, [place.table for place in ran])
     return [listing(*map(_signal, ran), none), _plot_gaps(ran), _gap_table(ran), *missing]
 
 
@@ -161,7 +161,9 @@ def _signal(place: Place) -> Finding:
     words = f"at a gap of {listed(clear)} points" if clear else "at no gap"
     words += f", but not at {listed(unclear)}" * bool(clear and unclear)
     seeds = base.evidence([place.table], [len(cell.values) for cell in cells.values()])
-    return Finding(f"On {place.name}, stage 1 is clearly above chance {words}.", OBSERVED, seeds)
+    scores = [f"{cells[int(gap)].estimate:.1f}%" for gap in unclear]
+    there = f" There DRM scores {listed(scores)}." if scores else ""
+    return Finding(f"On {place.name}, stage 1 is clearly above chance {words}.{there}", OBSERVED, seeds)
 
 
 def _measures(cell: Cell) -> dict[str, list[float]]:

@@ -21,13 +21,13 @@ from dgrepro.stats import MARGIN
 
 _MOST_OPEN = 8
 _CODE = {
-    "validation": "DRM's code balances the validation set for DRM alone, and no table says so.",
+    "validation": "The DRM paper says that it balances validation, but its code does so for DRM alone.",
     "weight": "DRM's code searches a weight for the partners' loss, which the paper does not mention.",
     "scaling": "DRM's code scales the features to unit length on most data sets, and the paper on none.",
     "table": "In MatchDG's code, “ERM” trains on a table of matches, which leaves out part of the data.",
     "second loss": "MatchDG's phase 2 has a second classification loss, which its baselines lack.",
     "batch norm": "MatchDG's code normalises a test image by the statistics of its test batch.",
-    "mirror": "The MatchDG report's random direction of rotation is a mirror in the code's augmentation.",
+    "mirror": "MatchDG's code mirrors augmented images; we infer that this is the “random direction”.",
     "candidates": "With LeNet, MatchDG's code draws partners from the K = 100 nearest, about a whole class.",
 }
 

@@ -41,29 +41,36 @@ class Headline:
 def headlines(found: Evidence) -> list[Headline]:
     ours = found.ours
     both = places(ours, "balancing", "balancing-dsprites")
-    over_drm = [contrast(f"Over DRM, {label}", both, name, "drm") for name, label in balancing.OURS.items()]
+    over_drm = contrast("Over DRM, our DRM-weights", both, "drm-weights", "drm")
+    output = contrast("Merely matching on stage 1's output", both[:1], "by-output", "drm")
     benchmark = next(e for e in found.claims if e.claim.name == "gain-without-colored-mnist").printed[0]
     flagged = sum(not check.agrees for check in found.checks)
     slab = contrast(
         "With true matches, PerfMatch", [base.Place("slabs", found.slab, TARGET)], "perfmatch", "erm"
     )
-    learnt = contrast("MatchDG", why_matchdg.rotations(ours), "matchdg", "erm")
+    learnt = contrast(
+        "Learning the matches, as MatchDG does,",
+        why_matchdg.rotations(ours),
+        "matchdg",
+        "randmatch-two-losses",
+    )
+    random = contrast("With random ones, RandMatch", why_matchdg.rotations(ours), "randmatch", "erm")
     return [
         Headline("Does DRM escape a shortcut?", _escape(found), "colored-mnist"),
         Headline(
             "What does the work?", _said(why_drm.plain_validation(ours), why_drm.untrained(ours)), "why-drm"
         ),
-        Headline("Can it be bettered?", _said(*over_drm), "balancing"),
+        Headline("Can it be bettered?", _said(over_drm, output), "balancing"),
         Headline(
             "Does it help elsewhere?",
             f"By the paper's own tables, its gap to ERM on DomainBed without Colored MNIST is "
             f"{result(benchmark.measured[0])}.",
             "claims",
         ),
-        Headline("Does matching beat ERM?", _said(slab, learnt), "why-matchdg"),
+        Headline("Does matching beat ERM?", _said(slab, random, learnt), "why-matchdg"),
         Headline(
             "Do the papers' numbers add up?",
-            f"Of {count(len(found.checks), 'check')}, {flagged} flag a slip, theirs or in our copy.",
+            f"Of {count(len(found.checks), 'check')}, {flagged} flag a possible slip, theirs or in our copy.",
             "discrepancies",
         ),
     ]
