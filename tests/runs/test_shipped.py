@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from dgrepro import Store, Study, UsageError, plan, table
-from dgrepro.paths import SHIPPED
+from dgrepro.paths import SHIPPED, data_root
 from dgrepro.runs import verify
 from dgrepro.runs.ship import is_reportable, ship
 from dgrepro.runs.store import shipped_shelf
@@ -31,7 +31,11 @@ def test_the_headline_tables_are_shipped_whole(study, seeds):
     assert {len(cell.values) for cell in table(study).cells} == {seeds}
 
 
-def test_verify_quick_replays_every_shipped_method(real_mnist):
+def test_verify_quick_replays_every_shipped_method(real_mnist, tmp_path, monkeypatch):
+    """The other data is hidden, since a frozen trunk's features take minutes to compute."""
+    for name in ("MNIST", "FashionMNIST"):
+        (tmp_path / name).symlink_to(data_root() / name)
+    monkeypatch.setenv("DGREPRO_DATA", str(tmp_path))
     result = dgrepro("verify", "--quick")
     assert result.returncode == 0, result.stdout + result.stderr
     assert len(result.stdout.splitlines()) == len({(r.spec.protocol.name, r.spec.method.name) for r in SHELF})

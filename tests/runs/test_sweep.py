@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import psutil
 import pytest
@@ -46,7 +47,9 @@ def assert_complete(home, undisturbed):
 
 
 def test_ctrl_c_and_kill_9_lose_only_the_steps_since_a_checkpoint(sweep, home, undisturbed):
-    driver = sweep("test/slow", "--workers", "1")
+    # A suite that a shell starts in the background would hand on its deafness to Ctrl-C.
+    listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    driver = sweep("test/slow", "--workers", "1", preexec_fn=listening)
     wait_for(lambda: stored(home) and checkpoints(home))
     (worker,) = workers_of(driver)
     os.killpg(driver.pid, signal.SIGINT)  # as a terminal sends it

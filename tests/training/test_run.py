@@ -45,7 +45,7 @@ def test_the_held_out_domain_does_not_affect_the_partners():
 @pytest.mark.parametrize(("protocol", "method"), EVERY_METHOD)
 def test_a_resumed_run_gives_the_same_record(protocol, method, monkeypatch, home):
     task = smoke_task(protocol, method)
-    whole, partners = vars(execute(task)).values()
+    whole, partners, _ = vars(execute(task)).values()
     save, stop = run.save, min(2, len(whole.steps) - 1)
 
     def save_then_stop(path, key, history, method):
@@ -57,7 +57,7 @@ def test_a_resumed_run_gives_the_same_record(protocol, method, monkeypatch, home
     monkeypatch.setattr(run, "save", save_then_stop)
     with pytest.raises(KeyboardInterrupt):
         execute(task)
-    resumed, again = vars(execute(task)).values()
+    resumed, again, _ = vars(execute(task)).values()
 
     assert resumed.provenance["resumed_at"] == whole.steps[stop - 1]
     assert results(resumed) == results(whole)
