@@ -162,9 +162,10 @@ def _latex(heading: str, grid: Grid, notes: Sequence[str]) -> str:
 
     head, *body = [" & ".join(map(escape, row)) + r" \\" for row in grid]
     remarks = " ".join(line.removesuffix(".") + "." for line in [heading, *notes])
-    opening = [r"\begin{table}", r"\centering", rf"\caption{{{escape(remarks)}}}"]
+    shrink = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    opening = [r"\begin{table}", r"\centering", rf"\caption{{{escape(remarks)}}}", shrink]
     tabular = [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\toprule", head, r"\midrule", *body]
-    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
 
 
 STYLES = {"text": _text, "markdown": _markdown, "latex": _latex}

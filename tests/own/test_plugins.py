@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -119,6 +120,7 @@ def test_latex_is_ready_for_a_paper():
     ):
         assert words in latex
     assert "\n" + r"\textless{}My\textgreater{} \& 100\% & " in latex
+    assert re.search(r"(?s)\\resizebox.*\{%\n\\begin\{tabular\}.*\\end\{tabular\}\}\n", latex)
     assert "reproduced" in str(table(study, store))
     assert "reproduced" not in latex
     assert "your store" not in latex
