@@ -21,10 +21,13 @@ PARTNERS = "partners"
 
 
 class Shelf:
-    """A folder of JSON Lines files and partner tables. Of two records of one run, the later comes first."""
+    """A folder of JSON Lines files and partner tables.
 
-    def __init__(self, folder: Path, pattern: str) -> None:
-        self.folder, self._pattern = folder, pattern
+    Of two records of one run the later comes first, unless the shelf ``keeps_first``.
+    """
+
+    def __init__(self, folder: Path, pattern: str, keeps_first: bool = False) -> None:
+        self.folder, self._pattern, self._keeps_first = folder, pattern, keeps_first
         self.records: dict[str, list[Record]] = {}
         self.tried: set[tuple[str, str, tuple[str, ...]]] = set()
         self._read: dict[Path, tuple[int, int]] = {}  # bytes and lines taken from each file so far
@@ -40,7 +43,8 @@ class Shelf:
                 self._read[path] = file.tell(), number
 
     def find(self, spec: RunSpec) -> Record | None:
-        return next((record for record in self.records.get(spec.id, ()) if record.covers(spec)), None)
+        found = [record for record in self.records.get(spec.id, ()) if record.covers(spec)]
+        return found[-1 if self._keeps_first else 0] if found else None
 
     def partners_file(self, run_id: str) -> Path:
         return self.folder / PARTNERS / f"{run_id}.npz"
@@ -96,7 +100,7 @@ class Store:
         self._refresh()
 
     def find(self, spec: RunSpec) -> Record | None:
-        """The newest record of ``spec`` that has all its probes, if there is one."""
+        """Your newest record of ``spec`` that has all its probes, or else the shipped one, if any."""
         return next(filter(None, (shelf.find(spec) for shelf in self._shelves)), None)
 
     def _has_any(self, dataset: str, method: str, held_out: tuple[str, ...]) -> bool:
@@ -151,7 +155,8 @@ def store_or_default(store: object) -> Store:
 
 
 def shipped_shelf(folder: Path = SHIPPED) -> Shelf:
-    shelf = Shelf(folder, "*.jsonl")
+    """A run that is trained again for one more probe may round differently, and must not change a table."""
+    shelf = Shelf(folder, "*.jsonl", keeps_first=True)
     shelf.refresh()
     return shelf
 

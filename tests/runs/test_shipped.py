@@ -118,3 +118,14 @@ def test_ship_adds_real_runs_once_with_the_winners_table(tmp_path):
     add(store, made_up(child, [0.99]))
     assert ship(store, folder) == {}
     assert shipped_shelf(folder).find(child).scores["validation/accuracy"] == [0.5]
+
+
+def test_a_run_that_is_shipped_again_with_one_more_probe_changes_no_table(tmp_path):
+    (tmp_path / "pyproject.toml").touch()
+    folder, store = tmp_path / "dgrepro" / "records", Store(shipped=False)
+    plain, probed = SLAB_ERM.spec, SLAB_ERM.spec.with_probes("test-curve")
+    for spec, score in ((plain, 0.5), (probed, 0.9)):
+        add(store, made_up(spec, [score], probes={"source-accuracy": {}, "test-curve": {}}))
+        assert ship(store, folder) == {"slab.jsonl": 1}
+    found = [shipped_shelf(folder).find(spec).scores["validation/accuracy"] for spec in (plain, probed)]
+    assert found == [[0.5], [0.9]]

@@ -45,7 +45,7 @@ def beyond_matching(tables: Tables, *names: str) -> list[Finding]:
 def answer(tables: Tables) -> str:
     first = [f"On {p.name}, {versus(p.table, 'drm', 'erm', p.setting)}." for p in places(tables, "balancing")]
     weights = (each(tables, *_EVEN, *UNEVEN)[0] for each in (gains, beyond_matching))
-    return base.answer(tables, *first, *base.told(*weights, goal(tables)))
+    return base.answer(tables, *first, *base.told(*weights, goal(tables), harm(tables)[1]))
 
 
 def design(tables: Tables) -> list[Output | Table]:
@@ -68,9 +68,11 @@ def uneven(tables: Tables) -> list[Output]:
     return [found, *shown, why_drm.agreement(where, "erm", "drm", "by-output", "drm-weights")]
 
 
+def harm(tables: Tables) -> list[Finding]:
+    where, rows = places(tables, "balancing-rotated-mnist"), {"drm": "DRM"} | OURS
+    return [contrast(f"Against ERM, {label}", where, method, "erm") for method, label in rows.items()]
+
+
 def no_shortcut(tables: Tables) -> list[Output]:
     where = places(tables, "balancing-rotated-mnist")
-    found = [
-        contrast(f"Against ERM, {label}", where, m, "erm") for m, label in ({"drm": "DRM"} | OURS).items()
-    ]
-    return [listing(*found), *side_by_side("With 0° held out", where, _ROWS, "erm")]
+    return [listing(*harm(tables)), *side_by_side("With 0° held out", where, _ROWS, "erm")]
