@@ -27,10 +27,15 @@ class Output:
         return {"text/plain": self.text, "text/html": self.html, **image}
 
 
-def prose(*sentences: str, kind: str = "finding") -> Output:
-    """A paragraph, of the style ``kind`` in ``book.css``."""
+def prose(*sentences: str) -> Output:
     text = " ".join(filter(None, sentences))
-    return Output(text, f'<p class="{kind}">{_with_commands(text)}</p>')
+    return Output(text, f'<p class="finding">{_with_commands(text)}</p>')
+
+
+def boxed(text: str) -> Output:
+    """A chapter's answer. It is dense with numbers, so each sentence starts a line."""
+    lines = (f"<span>{_with_commands(each)}</span>" for each in re.split(r"(?<=\.) (?=[A-Z])", text))
+    return Output(text, f'<p class="answer">{" ".join(lines)}</p>')
 
 
 def bullets(items: Sequence[str]) -> Output:

@@ -11,7 +11,7 @@ from IPython.display import display
 
 from dgrepro.errors import UsageError, check_flag, check_name
 from dgrepro.report import findings
-from dgrepro.report.markup import Output, prose
+from dgrepro.report.markup import Output, boxed, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.dry_run import dry_run as describe
 from dgrepro.runs.plan import plan
@@ -66,7 +66,7 @@ def sweep(
 
 def answer(text: str) -> Output:
     """The chapter's answer, which the front page repeats."""
-    keep("answer", shown := prose(text, kind="answer"))
+    keep("answer", shown := boxed(text))
     return shown
 
 

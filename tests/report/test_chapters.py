@@ -133,7 +133,12 @@ def test_a_table_in_html_carries_its_csv(store):
 
 def test_text_stays_text():
     name = "<i>R&D</i>"
-    outputs = [markup.grid(name, [[name], [name]], [name]), markup.prose(name), markup.picture(b"", name)]
+    outputs = [
+        markup.grid(name, [[name], [name]], [name]),
+        markup.prose(name),
+        markup.boxed(name),
+        markup.picture(b"", name),
+    ]
     for output in outputs:
         assert name not in output.html
         assert "&lt;i&gt;R&amp;D" in output.html

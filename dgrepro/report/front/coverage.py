@@ -12,7 +12,7 @@ from dgrepro.report.table import Table
 from dgrepro.runs.study import declaration
 
 KEY = (
-    "Each row counts the cells that have a result, of those that we can run. `paper` is the published "
+    "Each row counts the cells that have a result from one seed or more. `paper` is the published "
     "protocol, and `laptop` a smaller one. The DRM paper's Tables 1 and 2 sum up its others."
 )
 _GROUPS = {"drm": "DRM paper", "matchdg": "MatchDG report", "": "Our experiments"}
@@ -40,6 +40,7 @@ class Tile:
     chapter: str
     cells: int
     filled: Counter[str]
+    at_any_scale: int
 
     @property
     def state(self) -> str:
@@ -64,9 +65,8 @@ def tiles(tables: Sequence[Table]) -> list[Tile]:
         }
         filled = Counter(str(key[-1]) for key, ran in cells.items() if ran)
         subject = declaration(own[0].study).title.partition(",")[0] if name.startswith("Table") else ""
-        found.append(
-            Tile(_GROUPS[paper], name, subject, _chapter(own[0]), len({k[:3] for k in cells}), filled)
-        )
+        every, done = {key[:3] for key in cells}, {key[:3] for key, ran in cells.items() if ran}
+        found.append(Tile(_GROUPS[paper], name, subject, _chapter(own[0]), len(every), filled, len(done)))
     order = list(_GROUPS.values())
     return sorted(found, key=lambda t: (order.index(t.group), int(t.name[6:]) if t.subject else 99))
 
@@ -99,9 +99,9 @@ def _chapter(table: Table) -> str:
 
 
 def _html(tile: Tile) -> str:
-    scale, number = max(tile.filled.items(), key=lambda item: item[1], default=("none", 0))
+    scale = max(tile.filled, key=tile.filled.__getitem__, default="none")
     return (
-        f'<a class="tile {scale}" style="--filled: {number / tile.cells:.0%}" '
+        f'<a class="tile {scale}" style="--filled: {tile.at_any_scale / tile.cells:.0%}" '
         f'href="runs/{tile.chapter}.html">'
         f"<b>{escape(tile.name)}</b> {escape(tile.subject)}<small>{tile.state}</small></a>"
     )

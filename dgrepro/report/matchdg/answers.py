@@ -73,6 +73,11 @@ def chest_xrays(tables: Tables) -> str:
 
 def chars74k(tables: Tables) -> str:
     sentences = [sentence for table in tables.values() for sentence in _both(table, "On 62 classes")]
+    for table in tables.values():
+        means = {c.label: fmean(c.values.values()) for c in table.cells if c.setting == AVERAGE and c.values}
+        if len(means) > 1:
+            best = max(means, key=means.__getitem__)
+            sentences.append(f"The highest average is that of {best}, at {means[best]:.1f}%.")
     return _answer(tables, sentences, ["The report has no figure for it either."])
 
 
