@@ -173,7 +173,7 @@ def _escape(found: Evidence) -> str:
     (paper,) = printed("drm", "3", "colored-mnist", "drm", HARD)
     return (
         f"With Colored MNIST's colours reversed, DRM scores {drm.estimate:.1f} and ERM {erm.estimate:.1f}. "
-        f"Guessing scores 50, and the paper has {paper.mean:.1f}."
+        f"That is with no search. Guessing scores 50, and the paper has {paper.mean:.1f}."
     )
 
 
