@@ -80,6 +80,9 @@ def _gaps(name: str) -> Experiment:
     return _experiment(f"gap-{name}", title, ["drm"], (replace(usual, options={}), *smaller), scales)
 
 
+_BALANCERS = "erm", "drm", _BY_OUTPUT.name, "drm-weights", "drm-offset"
+
+
 def _balancing(name: str, like: str, held_out: str = "-90%") -> Experiment:
     scales = _like_drm(like, searched=True)
     if name != like:
@@ -89,12 +92,12 @@ def _balancing(name: str, like: str, held_out: str = "-90%") -> Experiment:
         }
     key = "balancing" if name == "colored-mnist" else f"balancing-{name}"
     title = f"{DATASETS[name].title}, with three ways to balance"
-    rows = "erm", "drm", _BY_OUTPUT, "drm-weights", "drm-offset"
+    rows = [_BY_OUTPUT if row == _BY_OUTPUT.name else row for row in _BALANCERS]
     return _experiment(key, title, rows, each_held_out((held_out,)), scales)
 
 
 def _agreement(method: str, held_out: tuple[str, ...]) -> tuple[str, ...]:
-    return ("agreement",) if method in ("erm", "drm", _BY_OUTPUT.name, "drm-weights", "drm-offset") else ()
+    return ("agreement",) if method in _BALANCERS else ()
 
 
 def _design() -> Experiment:

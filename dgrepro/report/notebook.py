@@ -65,7 +65,7 @@ def sweep(
 
 
 def answer(text: str) -> Output:
-    """The chapter's answer, which the front page repeats."""
+    """The chapter's answer, which other pages can quote."""
     keep("answer", shown := boxed(text))
     return shown
 

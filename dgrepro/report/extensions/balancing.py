@@ -1,5 +1,7 @@
 """Two ways to balance by an estimate of P(y | z), against DRM."""
 
+from collections.abc import Collection
+
 from dgrepro.report import figures
 from dgrepro.report.cells import command
 from dgrepro.report.chapters import UNEVEN, Tables, has_results
@@ -16,9 +18,14 @@ _ROWS = "erm", "drm", "by-output", *OURS
 _EVEN = "balancing", "balancing-dsprites"
 
 
-def gains(tables: Tables, *names: str) -> list[Finding]:
-    where = places(tables, *names)
-    return [contrast(f"Over DRM, {label}", where, method, "drm") for method, label in OURS.items()]
+def gains(tables: Tables, *names: str, methods: Collection[str] = OURS) -> list[Finding]:
+    """Over DRM, and then over a DRM that uses stage 1's output as the extensions do."""
+    where, baselines = places(tables, *names), {"drm": "DRM", "by-output": "DRM on stage 1's output"}
+    return [
+        contrast(f"Over {label}, {OURS[method]}", where, method, baseline)
+        for baseline, label in baselines.items()
+        for method in methods
+    ]
 
 
 def goal(tables: Tables) -> Finding:
@@ -33,19 +40,10 @@ def goal(tables: Tables) -> Finding:
     return Finding(f"On Colored MNIST {scores}, so our goal of {GOAL}% {outcome}.", OBSERVED, evidence)
 
 
-def beyond_matching(tables: Tables, *names: str) -> list[Finding]:
-    """Against DRM with partners found by stage 1's output, which the extensions use too."""
-    where = places(tables, *names)
-    return [
-        contrast(f"Over DRM on stage 1's output, {label}", where, method, "by-output")
-        for method, label in OURS.items()
-    ]
-
-
 def answer(tables: Tables) -> str:
     first = [f"On {p.name}, {versus(p.table, 'drm', 'erm', p.setting)}." for p in places(tables, "balancing")]
-    weights = (each(tables, *_EVEN, *UNEVEN)[0] for each in (gains, beyond_matching))
-    return base.answer(tables, *first, *base.told(*weights, goal(tables), harm(tables)[1]))
+    weights = gains(tables, *_EVEN, *UNEVEN, methods=["drm-weights"])
+    return base.answer(tables, *first, *base.told(*weights, goal(tables), harm(tables)["drm-weights"]))
 
 
 def design(tables: Tables) -> list[Output | Table]:
@@ -58,21 +56,21 @@ def design(tables: Tables) -> list[Output | Table]:
 
 def even(tables: Tables) -> list[Output]:
     shown = side_by_side("Two equal classes", places(tables, *_EVEN), _ROWS, "drm")
-    return [listing(*gains(tables, *_EVEN), *beyond_matching(tables, *_EVEN), goal(tables)), *shown]
+    return [listing(*gains(tables, *_EVEN), goal(tables)), *shown]
 
 
 def uneven(tables: Tables) -> list[Output]:
     where = places(tables, *UNEVEN)
     shown = side_by_side("Unequal classes, and ten classes", where, _ROWS, "drm")
-    found = listing(*gains(tables, *UNEVEN), *beyond_matching(tables, *UNEVEN))
+    found = listing(*gains(tables, *UNEVEN))
     return [found, *shown, why_drm.agreement(where, "erm", "drm", "by-output", "drm-weights")]
 
 
-def harm(tables: Tables) -> list[Finding]:
+def harm(tables: Tables) -> dict[str, Finding]:
     where, rows = places(tables, "balancing-rotated-mnist"), {"drm": "DRM"} | OURS
-    return [contrast(f"Against ERM, {label}", where, method, "erm") for method, label in rows.items()]
+    return {name: contrast(f"Against ERM, {label}", where, name, "erm") for name, label in rows.items()}
 
 
 def no_shortcut(tables: Tables) -> list[Output]:
     where = places(tables, "balancing-rotated-mnist")
-    return [listing(*harm(tables)), *side_by_side("With 0° held out", where, _ROWS, "erm")]
+    return [listing(*harm(tables).values()), *side_by_side("With 0° held out", where, _ROWS, "erm")]

@@ -43,8 +43,7 @@ def second_loss(tables: Tables) -> Finding:
     return contrast("Without its second loss, MatchDG", rotations(tables), "matchdg-one-loss", "matchdg")
 
 
-def learnt(tables: Tables) -> Finding:
-    subject = "With all else equal, learning the matches"
+def learnt(tables: Tables, subject: str = "With all else equal, learning the matches") -> Finding:
     return contrast(subject, rotations(tables), "matchdg", "randmatch-two-losses")
 
 

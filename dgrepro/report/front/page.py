@@ -48,12 +48,7 @@ def headlines(found: Evidence) -> list[Headline]:
     slab = contrast(
         "With true matches, PerfMatch", [base.Place("slabs", found.slab, TARGET)], "perfmatch", "erm"
     )
-    learnt = contrast(
-        "Learning the matches, as MatchDG does,",
-        why_matchdg.rotations(ours),
-        "matchdg",
-        "randmatch-two-losses",
-    )
+    learnt = why_matchdg.learnt(ours, "Learning the matches, as MatchDG does,")
     random = contrast("With random ones, RandMatch", why_matchdg.rotations(ours), "randmatch", "erm")
     return [
         Headline("Does DRM escape a shortcut?", _escape(found), "colored-mnist"),
