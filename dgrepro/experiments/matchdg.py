@@ -134,7 +134,8 @@ def _rotations(key: str, title: str) -> tuple[Experiment, ...]:
 def _resnet_row() -> Experiment:
     """One row of Table 2, to show what the small network and the short schedule change."""
     scales = turned("turned-mnist")
-    scales["laptop"] = replace(scales["paper"], dataset=scales["laptop"].dataset)
+    trimmed = Part("scratch-resnet18", {"scaling": "mnist", "trimmed": True})
+    scales["laptop"] = replace(scales["paper"], dataset=scales["laptop"].dataset, model=trimmed)
     methods = "erm", "randmatch", "matchdg", "perfmatch"
     title = "Rotated MNIST with ResNet-18 and the published schedule"
     return Experiment("matchdg/rotated-mnist-resnet", title, "matchdg", "2", methods, _TABLE_2[2:], scales)
