@@ -1,8 +1,10 @@
 """The record store: the user's own records, in front of the shipped ones."""
 
+import lzma
 import os
 import sys
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -54,7 +56,7 @@ class Shelf:
         try:
             with np.load(self.partners_file(run_id), allow_pickle=False) as arrays:
                 return dict(arrays)
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile, lzma.LZMAError, zlib.error):
             return None
 
     def partners_of(self, child: Record) -> dict[str, Array] | None:
@@ -169,10 +171,13 @@ def unwritable(folder: Path, error: OSError) -> UsageError:
 
 
 def write_partners(path: Path, partners: Mapping[str, Array]) -> None:
+    """An ordinary ``.npz``, packed with LZMA, which makes it a quarter smaller than NumPy's own packing."""
     partial = path.with_suffix(".partial")
     try:
-        with partial.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **partners)
+        with zipfile.ZipFile(partial, "w", zipfile.ZIP_LZMA) as archive:
+            for name, table in partners.items():
+                with archive.open(f"{name}.npy", "w") as file:
+                    np.save(file, table, allow_pickle=False)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

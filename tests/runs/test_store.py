@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 
 from dgrepro import Store, Study, UsageError, plan
+from dgrepro.runs.store import Shelf, write_partners
 from dgrepro.spec import PROBE_REVISIONS
 from dgrepro.task import Task
 from dgrepro.training.run import execute
@@ -79,3 +81,21 @@ def test_a_revised_probe_outdates_only_the_runs_that_ask_for_it(monkeypatch):
     assert (store.find(probed), store.find(A)) == (None, made_up(probed))
     store._add(execute(Task(probed, device="cpu")))
     assert store.find(probed).probes["t3a"].keys() == {"+90%"}
+
+
+@pytest.mark.parametrize("write", [write_partners, lambda file, table: np.savez_compressed(file, **table)])
+def test_a_partner_table_opens_in_either_packing_and_is_missing_when_damaged(write, tmp_path):
+    table = {"train": np.arange(600, dtype=np.int32) ** 2, "start": np.arange(6).reshape(2, 3)}
+    shelf = Shelf(tmp_path, "*.jsonl")
+    file = shelf.partners_file("run")
+    file.parent.mkdir()
+    write(file, table)
+    np.testing.assert_equal(shelf.partners("run"), table)
+    assert shelf.partners("run")["train"].dtype == np.int32
+
+    whole = file.read_bytes()
+    for place in range(60, 400, 7):
+        file.write_bytes(
+            whole[:place] + bytes(b ^ 255 for b in whole[place : place + 7]) + whole[place + 7 :]
+        )
+        assert shelf.partners("run") is None
