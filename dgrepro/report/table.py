@@ -205,6 +205,7 @@ _WORDS = {
     "font_stride": "step between the fonts used",
     "grid": "a coarser grid of images",
     "size": "image side",
+    "trimmed": "no weights that would meet only padding",
     "width": "network width",
     "checkpoint_every": "steps between checkpoints",
     "batch_size": "batch from each domain",

@@ -131,3 +131,11 @@ def test_the_gathering_pages_rank_by_size_and_map_only_what_was_run(store):
     answers = {each.question: each.answer for each in page.headlines(found)}
     assert "DRM scores 52.0 ± 2.0 and ERM 32.0 ± 2.0" in answers["Does DRM escape a shortcut?"]
     assert answers["Does matching beat ERM?"].startswith("We have not run this")
+    assert answers["Do the published figures come out again?"].startswith("We have not run this")
+
+
+def test_the_front_page_counts_the_verdicts_on_lenet(store):
+    study = Study("matchdg/lenet", methods="erm", held_out="0,15")
+    fill(store, study, percent=lambda spec: 110 if spec.held_out == ("0",) else 50)
+    answers = {each.question: each.answer for each in page.headlines(gather(store=store))}
+    assert "LeNet figures: 1 consistent, 1 differs." in answers["Do the published figures come out again?"]

@@ -80,6 +80,17 @@ def test_the_ways_of_scoring_differ_as_the_records_do(normed, store):
     assert "(Test)" not in sections.results({"pacs": found}, "pacs")[-1].text  # an oracle gets no gap
 
 
+def test_resnet_18_is_set_against_the_small_network_over_the_seeds_that_both_have(store):
+    studies = chapters.studies("rotations", "erm,randmatch", "30/45")
+    fill(store, studies["rotated-mnist"])
+    assert sections.against_the_small_network(chapters.tables(studies, store)) == []
+    for spec in plan(Study("matchdg/rotated-mnist-resnet", methods="erm", seeds=2)):
+        add(store, made_up(spec, [0.9], [(57 + spec.seed) / 100]))
+    (shown,) = sections.against_the_small_network(chapters.tables(studies, store))
+    assert "ERM,51.0 ± 2.5,57.5 ± 6.4,+7.0 ± 0.0 ▲" in shown.text.splitlines()
+    assert "RandMatch" not in shown.text
+
+
 def test_match_metrics_are_not_called_accuracy(store):
     studies = chapters.studies("match-quality", "erm,phase-1")
     fill(store, studies["matches-mnist"])

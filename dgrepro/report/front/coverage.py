@@ -64,7 +64,7 @@ def tiles(tables: Sequence[Table]) -> list[Tile]:
             if not c.quoted and c.setting != AVERAGE
         }
         filled = Counter(str(key[-1]) for key, ran in cells.items() if ran)
-        subject = declaration(own[0].study).title.partition(",")[0] if name.startswith("Table") else ""
+        subject = _subject(own) if name.startswith("Table") else ""
         every, done = {key[:3] for key in cells}, {key[:3] for key, ran in cells.items() if ran}
         found.append(Tile(_GROUPS[paper], name, subject, _chapter(own[0]), len(every), filled, len(done)))
     order = list(_GROUPS.values())
@@ -90,6 +90,12 @@ def rows(found: Sequence[Tile]) -> list[str]:
         if rest := [tile.name for tile in own if tile not in ran]:
             lines.append(f"| {group} | {', '.join(rest)} | not run |")
     return lines
+
+
+def _subject(tables: Sequence[Table]) -> str:
+    """Several of MatchDG's tables have a second half, on Fashion-MNIST."""
+    first = declaration(tables[0].study).title.partition(",")[0]
+    return first + " and Fashion" * any(table.study.experiment.endswith("-fashion") for table in tables)
 
 
 def _chapter(table: Table) -> str:

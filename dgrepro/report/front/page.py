@@ -11,15 +11,17 @@ from dgrepro.data import DATASETS
 from dgrepro.published import printed
 from dgrepro.report import figures
 from dgrepro.report.canvas import GREY, WIDTH, finish, styled
-from dgrepro.report.cells import Cell
+from dgrepro.report.cells import AVERAGE, Cell
 from dgrepro.report.claims import chapter as claims
 from dgrepro.report.claims.ledger import result, scaled
 from dgrepro.report.extensions import balancing, base, why_drm, why_matchdg
 from dgrepro.report.extensions.base import Finding, contrast, places
-from dgrepro.report.findings import HARD, SMOKE, TARGET, cell_of, count
+from dgrepro.report.findings import HARD, SMOKE, TARGET, cell_of, count, verdicts
 from dgrepro.report.front import coverage, discrepancies
 from dgrepro.report.front.evidence import Evidence
 from dgrepro.report.markup import Output
+from dgrepro.report.table import table
+from dgrepro.runs.study import Study
 
 FIGURE = Path("_static", "findings.png")
 _PARTS = {
@@ -63,6 +65,7 @@ def headlines(found: Evidence) -> list[Headline]:
             "claims",
         ),
         Headline("Does matching beat ERM?", _said(slab, random, learnt), "why-matchdg"),
+        Headline("Do the published figures come out again?", _judged(found), "lenet"),
         Headline(
             "Do the papers' numbers add up?",
             f"Of {count(len(found.checks), 'check')}, {flagged} flag a possible slip, theirs or in our copy.",
@@ -72,7 +75,10 @@ def headlines(found: Evidence) -> list[Headline]:
 
 
 def remark(found: Evidence) -> str:
-    reduced = "Image results are from `laptop` scale, with smaller networks and schedules than the papers'."
+    reduced = (
+        "Image results other than LeNet's are from `laptop` scale, with smaller networks and schedules than "
+        "the papers'."
+    )
     scale = {"smoke": SMOKE, "paper": ""}.get(str(found.scale), reduced)
     return f"Accuracy in percent, with 95% intervals over paired seeds. {scale}".strip()
 
@@ -166,15 +172,30 @@ def _escape(found: Evidence) -> str:
     if not (drm and erm):
         return _NONE
     (paper,) = printed("drm", "3", "colored-mnist", "drm", HARD)
+    study = Study("drm/colored-mnist", scale=found.scale, methods="drm", held_out=HARD)
+    (searched,) = table(study, found.store).cells
+    also = f"; with one, DRM scores {searched.estimate:.1f}" if searched.values and searched.draws > 1 else ""
     return (
         f"With Colored MNIST's colours reversed, DRM scores {drm.estimate:.1f} and ERM {erm.estimate:.1f}. "
-        f"That is with no search. Guessing scores 50, and the paper has {paper.mean:.1f}."
+        f"That is with no search{also}. Guessing scores 50, and the paper has {paper.mean:.1f}."
     )
+
+
+def _judged(found: Evidence) -> str:
+    """The verdicts on the two tables that are cheap enough to run as published."""
+    lenet = table(Study("matchdg/lenet", scale=found.scale), found.store)
+    judged = {
+        "LeNet figures": [cell for cell in lenet.cells if cell.values and cell.setting != AVERAGE],
+        "figures on the slab target": [cell for cell in found.slab.cells if cell.setting == TARGET],
+    }
+    # The first sentence is on the report; the ICML paper's figures are second-hand.
+    sentences = [sentence for noun, cells in judged.items() for sentence in verdicts(cells, noun)[:1]]
+    return " ".join(["We ran two tables at the published protocol.", *sentences]) if sentences else _NONE
 
 
 def _said(*findings: Finding) -> str:
     return " ".join(base.told(*findings)) or _NONE
 
 
-def _with_figures(cell: Cell, paper: str, table: str, dataset: str) -> Cell:
-    return replace(cell, published=printed(paper, table, dataset, cell.method, cell.setting))
+def _with_figures(cell: Cell, paper: str, number: str, dataset: str) -> Cell:
+    return replace(cell, published=printed(paper, number, dataset, cell.method, cell.setting))

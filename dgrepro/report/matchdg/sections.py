@@ -9,7 +9,8 @@ import numpy as np
 from dgrepro.report import details, figures
 from dgrepro.report.canvas import BLUE, GREY, RED, as_rgb, finish, panels, styled
 from dgrepro.report.cells import AVERAGE, Cell, command
-from dgrepro.report.chapters import Tables, has_results
+from dgrepro.report.chapters import RESNET_ROW, Tables, has_results
+from dgrepro.report.extensions.base import paired
 from dgrepro.report.findings import cell_of, count
 from dgrepro.report.markup import Output, folded, grid, prose, table_html
 from dgrepro.report.matchdg import scores
@@ -51,6 +52,25 @@ def scoring(tables: Tables) -> list[Output]:
         shown += [] if runs <= seen else _scoring(table)  # Table 10's end rows are Table 2's
         seen |= runs
     return shown or [prose("There are no runs to compare yet.")]
+
+
+def against_the_small_network(tables: Tables) -> list[Output]:
+    """What ResNet-18 and its schedule add to each method. At `paper` scale both tables have them."""
+    small, large = tables.get("rotated-mnist"), tables.get(RESNET_ROW)
+    if not (small and large and large.study.scale == "laptop"):
+        return []
+    pairs = [(cell_of(small, cell.method, cell.setting), cell) for cell in large.cells]
+    rows = [
+        [b.label, f"{a.estimate:.1f}", f"{b.estimate:.1f}", details.marked(estimate(paired(b, a)))]
+        for a, b in pairs
+        if a and paired(b, a)
+    ]
+    head = ["method", "small network", "ResNet-18", "change"]
+    remark = (
+        "Accuracy in percent, on the same 28 px images. A change is taken within seeds, ± its 95% interval; "
+        "▲ and ▼ mark one that excludes 0."
+    )
+    return [grid("What the network and the schedule change", [head, *rows], [remark])] if rows else []
 
 
 def chance(tables: Tables) -> Output:
