@@ -130,16 +130,23 @@ def caption(table: Table) -> list[str]:
     if table.study.scale == "smoke":
         lines.append("Smoke scale only shows that the code runs. These numbers are not findings.")
     elif changes := reductions(table):
-        lines.append(f"Reduced from the published protocol, and so not judged: {'; '.join(changes)}.")
+        whole = (
+            "the published protocol, and so not judged" if declaration(table.study).table else "paper scale"
+        )
+        lines.append(f"Reduced from {whole}: {'; '.join(changes)}.")
     elif any(c.values and not c.whole and c.published for c in table.cells):
         lines.append("Cells short of the published search, or on other data, are shown and not judged.")
     lines += filter(None, [setup_of(table.study).note, *_unequal_searches(table), *table._remarks])
     for note in dict.fromkeys(note for c in table.cells for note in c.notes):
         who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
         lines.append(who.replace("all rows", "All rows", 1) + note if who else note[0].upper() + note[1:])
-    for origin in dict.fromkeys(f.quoted_from for c in printed.cells for f in c.published if f.quoted_from):
-        cells = [c for c in printed.cells if any(f.quoted_from == origin for f in c.published)]
-        lines.append(f"The paper took its figures{_who(printed, cells, ' for {}', True)} from {origin}.")
+    quoting = defaultdict(list)
+    for each in printed.cells:
+        for figure in each.published:
+            if figure.quoted_from:
+                quoting[figure.source, figure.quoted_from].append(each)
+    for (source, origin), cells in quoting.items():
+        lines.append(f"The {source} took its figures{_who(printed, cells, ' for {}', True)} from {origin}.")
     sources = dict.fromkeys(f.source for c in table.cells for f in c.published)
     return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
 
@@ -181,6 +188,8 @@ def _changes(kind: str, ours: Setup, theirs: Setup) -> list[str]:
     a, b = getattr(ours, kind), getattr(theirs, kind)
     changes = [f"{kind} {a.name} instead of {b.name}"] if a.name != b.name else []
     for name, value in a.options.items():
+        if name == "trimmed":  # it saves time, and changes no result
+            continue
         if b.options.get(name) != value and (a.name == b.name or isinstance(value, str)):
             instead = f" instead of {b.options[name]}" if name in b.options else ""
             words = _WORDS.get(name, name.replace("_", " "))
@@ -205,7 +214,6 @@ _WORDS = {
     "font_stride": "step between the fonts used",
     "grid": "a coarser grid of images",
     "size": "image side",
-    "trimmed": "no weights that would meet only padding",
     "width": "network width",
     "checkpoint_every": "steps between checkpoints",
     "batch_size": "batch from each domain",

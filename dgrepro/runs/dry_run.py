@@ -44,7 +44,12 @@ def dry_run(
     lines += [f"Data: {_state(source)}" for source in needed_sources(todo)] or ["Data: none to fetch."]
     count = LocalWorkers(workers, device).capacity()
     seconds = wall_seconds([run_seconds(spec, device) for spec in todo], count)
-    return "\n".join([*lines, f"Time: about {duration(seconds)} on this machine, {count} at a time."])
+    lines.append(f"Time: about {duration(seconds)} on this machine, {count} at a time.")
+    if any("trunk" in spec.dataset.options for spec in todo):
+        lines.append(
+            "That leaves out the frozen trunk's one pass over the images, which can take far longer."
+        )
+    return "\n".join(lines)
 
 
 def _state(source: str) -> str:

@@ -87,8 +87,29 @@ def test_resnet_18_is_set_against_the_small_network_over_the_seeds_that_both_hav
     for spec in plan(Study("matchdg/rotated-mnist-resnet", methods="erm", seeds=2)):
         add(store, made_up(spec, [0.9], [(57 + spec.seed) / 100]))
     (shown,) = sections.against_the_small_network(chapters.tables(studies, store))
-    assert "ERM,51.0 ± 2.5,57.5 ± 6.4,+7.0 ± 0.0 ▲" in shown.text.splitlines()
+    assert "ERM,50.5 ± 6.4,57.5 ± 6.4,+7.0 ± 0.0 ▲" in shown.text.splitlines()
     assert "RandMatch" not in shown.text
+
+
+def test_a_table_says_how_often_phase_1_handed_on_its_first_checkpoint(store):
+    study = Study("matchdg/pacs-resnet18", methods="erm,matchdg", held_out="S")
+    fill(store, study)
+    stages = [spec for spec in plan(study) if spec.method.name == "phase-1"]
+    add(store, made_up(stages[0], [0.5, 0.6], [0, 0]))
+    text = sections.results({"pacs": table(study, store)}, "pacs")[-1].text
+    assert text.startswith(
+        "In 2 of 3 runs, phase 1 validated best at its first checkpoint, after epoch 2 of 20"
+    )
+    assert "barely trained" in answers.pacs({"pacs-resnet18": table(study, store)})
+    add(store, *(made_up(spec, [0.5, 0.6], [0, 0]) for spec in stages))
+    assert scores.early_matches(table(study, store)) == []
+
+
+def test_each_source_is_named_for_what_it_quotes(store):
+    remarks = " ".join(str(table(Study("matchdg/domainbed"), store)).split())
+    assert "The ICML paper took its figures for ERM" in remarks
+    assert "The MatchDG report took its figures for ERM" not in remarks
+    assert "published protocol" not in str(table(Study("matchdg/chars74k"), store))
 
 
 def test_match_metrics_are_not_called_accuracy(store):

@@ -94,6 +94,8 @@ def test_a_dry_run_names_runs_data_and_time_and_writes_nothing(home, no_data):
     assert "6 drm-extractor, 6 erm, 6 drm" in text
     assert "dgrepro data get mnist" in text
     assert "on this machine, 3 at a time" in text
+    assert "frozen trunk" not in text
+    assert "leaves out the frozen trunk" in dry_run(Study("matchdg/pacs-resnet18", seeds=1), fresh=True)
     assert not list(home.iterdir())
 
 

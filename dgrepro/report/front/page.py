@@ -22,6 +22,7 @@ from dgrepro.report.front.evidence import Evidence
 from dgrepro.report.markup import Output
 from dgrepro.report.table import table
 from dgrepro.runs.study import Study
+from dgrepro.stats import MARGIN
 
 FIGURE = Path("_static", "findings.png")
 _PARTS = {
@@ -31,6 +32,10 @@ _PARTS = {
     "by-untrained": "DRM, no stage 1",
 }
 _NONE = "We have not run this at this scale."
+_VERDICTS = (
+    f"“Reproduced” is surely within {MARGIN:g} points, and “consistent” cannot be told from ours. "
+    "We have the ICML figures at second hand."
+)
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,7 @@ def headlines(found: Evidence) -> list[Headline]:
     output = contrast("Merely matching on stage 1's output", both[:1], "by-output", "drm")
     benchmark = next(e for e in found.claims if e.claim.name == "gain-without-colored-mnist").printed[0]
     flagged = sum(not check.agrees for check in found.checks)
-    slab = contrast(
-        "With true matches, PerfMatch", [base.Place("slabs", found.slab, TARGET)], "perfmatch", "erm"
-    )
-    learnt = why_matchdg.learnt(ours, "Learning the matches, as MatchDG does,")
-    random = contrast("With random ones, RandMatch", why_matchdg.rotations(ours), "randmatch", "erm")
+    learnt = why_matchdg.learnt(ours, "Against random ones, with all else equal, learning them")
     return [
         Headline("Does DRM escape a shortcut?", _escape(found), "colored-mnist"),
         Headline(
@@ -64,12 +65,13 @@ def headlines(found: Evidence) -> list[Headline]:
             f"{result(benchmark.measured[0])}.",
             "claims",
         ),
-        Headline("Does matching beat ERM?", _said(slab, random, learnt), "why-matchdg"),
-        Headline("Do the published figures come out again?", _judged(found), "lenet"),
+        Headline("Does matching beat ERM?", _matching(found), "rotations"),
+        Headline("Must the matches be learnt?", _said(learnt), "why-matchdg"),
+        Headline("Do the published figures come out again?", _judged(found), "discrepancies"),
         Headline(
             "Do the papers' numbers add up?",
             f"Of {count(len(found.checks), 'check')}, {flagged} flag a possible slip, theirs or in our copy.",
-            "discrepancies",
+            "audit",
         ),
     ]
 
@@ -181,16 +183,25 @@ def _escape(found: Evidence) -> str:
     )
 
 
+def _matching(found: Evidence) -> str:
+    """From the report's own tables, so that the figures are those of their chapters."""
+    names = "rotated-mnist", "rotated-fashion", "chars74k"
+    own = {name: table(Study(f"matchdg/{name}", scale=found.scale), found.store) for name in names}
+    slabs, glyphs = base.Place("slabs", found.slab, TARGET), base.Place("Chars74K", own["chars74k"], AVERAGE)
+    return _said(
+        contrast("With true matches, PerfMatch", [slabs], "perfmatch", "erm"),
+        contrast("From five source angles, MatchDG", places(own, *names[:2]), "matchdg", "erm"),
+        contrast("Where no true match exists, it", [glyphs], "matchdg", "erm"),
+    )
+
+
 def _judged(found: Evidence) -> str:
     """The verdicts on the two tables that are cheap enough to run as published."""
     lenet = table(Study("matchdg/lenet", scale=found.scale), found.store)
-    judged = {
-        "LeNet figures": [cell for cell in lenet.cells if cell.values and cell.setting != AVERAGE],
-        "figures on the slab target": [cell for cell in found.slab.cells if cell.setting == TARGET],
-    }
-    # The first sentence is on the report; the ICML paper's figures are second-hand.
-    sentences = [sentence for noun, cells in judged.items() for sentence in verdicts(cells, noun)[:1]]
-    return " ".join(["We ran two tables at the published protocol.", *sentences]) if sentences else _NONE
+    digits = [cell for cell in lenet.cells if cell.values and cell.setting != AVERAGE]
+    slabs = [cell for cell in found.slab.cells if cell.setting == TARGET]
+    sentences = verdicts(digits, "LeNet figures")[:1] + verdicts(slabs, "figures on the slab target")
+    return " ".join([*sentences, _VERDICTS]) if sentences else _NONE
 
 
 def _said(*findings: Finding) -> str:

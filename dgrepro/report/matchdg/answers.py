@@ -55,6 +55,10 @@ def pacs(tables: Tables) -> str:
         frozen = "trunk" in setup_of(table.study).dataset.options
         subject = f"{'On the frozen features of' if frozen else 'With'} ResNet-{name[-2:]}"
         sentences += _both(table, subject)
+    if sentences and any(map(scores.early_matches, tables.values())):
+        sentences.append(
+            "This is a weak test of learnt matches: some or all come from a barely trained phase 1."
+        )
     return _answer(tables, sentences, _printed(tables.get("pacs-resnet18"), "With ResNet-18"))
 
 

@@ -1,4 +1,4 @@
-"""The same runs scored in other ways: at the oracle's epoch, and with batch norm's running statistics."""
+"""The same runs read in other ways: at the oracle's epoch, with running statistics, by phase 1's epoch."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,8 +7,10 @@ from statistics import fmean
 from dgrepro.experiments.methods import method_card
 from dgrepro.record import Record
 from dgrepro.report.cells import AVERAGE, Cell
+from dgrepro.report.details import first_stages
 from dgrepro.report.table import Table
 from dgrepro.selection import ORACLE_BEST, VALIDATION, choose_checkpoint, running_accuracy
+from dgrepro.spec import segments
 
 
 def own_rows(table: Table) -> Table:
@@ -28,6 +30,19 @@ def target_validated(table: Table) -> Table:
 def running(table: Table) -> Table:
     """At the source-validated epoch. A network without batch norm has no values."""
     return _rescored(table, lambda record: running_accuracy(choose_checkpoint(record, VALIDATION)))
+
+
+def early_matches(table: Table) -> list[str]:
+    """Says so where phase 1 validated best before it had inferred any match, and so handed on that state."""
+    stages = [stage for cell in table.cells if cell.method == "matchdg" for stage in first_stages(cell)]
+    if not (early := [stage for stage in stages if choose_checkpoint(stage, VALIDATION).checkpoint == 0]):
+        return []
+    stretches = segments(early[0].spec.protocol)
+    return [
+        f"In {len(early)} of {len(stages)} runs, phase 1 validated best at its first checkpoint, after epoch "
+        f"{stretches[0].stop} of {stretches[-1].stop}. There MatchDG's matches come from an embedding "
+        "trained on random pairs alone, and inferring them anew played no part."
+    ]
 
 
 def _rescored(table: Table, score: Callable[[Record], float | None]) -> Table:

@@ -30,6 +30,7 @@ def results(tables: Tables, *names: str, baselines: Sequence[str] = ("erm",)) ->
             # Quoted rows would stretch the axes until ours could not be told apart.
             plotted = replace(table, cells=tuple(cell for cell in table.cells if not cell.quoted))
             shown += [figures.accuracy(plotted), table, *_gaps(table, baselines)]
+            shown += map(prose, scores.early_matches(table))
             continue
         study = table.study
         shown.append(prose(f"{declaration(study).title}: not run. To fill it: {command(study)}"))
@@ -59,12 +60,12 @@ def against_the_small_network(tables: Tables) -> list[Output]:
     small, large = tables.get("rotated-mnist"), tables.get(RESNET_ROW)
     if not (small and large and large.study.scale == "laptop"):
         return []
-    pairs = [(cell_of(small, cell.method, cell.setting), cell) for cell in large.cells]
-    rows = [
-        [b.label, f"{a.estimate:.1f}", f"{b.estimate:.1f}", details.marked(estimate(paired(b, a)))]
-        for a, b in pairs
-        if a and paired(b, a)
-    ]
+    rows = []
+    for after in large.cells:
+        before = cell_of(small, after.method, after.setting)
+        if before and (seeds := sorted(before.values.keys() & after.values.keys())):
+            means = [f"{estimate([cell.values[seed] for seed in seeds]):.1f}" for cell in (before, after)]
+            rows.append([after.label, *means, details.marked(estimate(paired(after, before)))])
     head = ["method", "small network", "ResNet-18", "change"]
     remark = (
         "Accuracy in percent, on the same 28 px images. A change is taken within seeds, ± its 95% interval; "
