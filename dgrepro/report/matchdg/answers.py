@@ -87,11 +87,12 @@ def chars74k(tables: Tables) -> str:
 
 def _both(table: Table, subject: str) -> list[str]:
     """MatchDG and its hybrid against ERM."""
-    sentences = []
+    sentences, last = [], None
     for method in ("matchdg", "mdghybrid"):
         if setting := _column(table, method, "erm"):
             where = "averaged over the domains" if setting == AVERAGE else f"with {setting} held out"
-            sentences += _compare(table, f"{subject}, {where}", setting, method)
+            opening, last = "There" if setting == last else f"{subject}, {where}", setting
+            sentences += _compare(table, opening, setting, method)
     return sentences
 
 
