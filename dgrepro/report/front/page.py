@@ -191,7 +191,7 @@ def _matching(found: Evidence) -> str:
     return _said(
         contrast("With true matches, PerfMatch", [slabs], "perfmatch", "erm"),
         contrast("From five source angles, MatchDG", places(own, *names[:2]), "matchdg", "erm"),
-        contrast("Where no true match exists, it", [glyphs], "matchdg", "erm"),
+        contrast("From one medium to another, MatchDG", [glyphs], "matchdg", "erm"),
     )
 
 
