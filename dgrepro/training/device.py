@@ -62,7 +62,10 @@ class Tuned(nn.Module):
 
     def __init__(self, body: nn.Module, precision: str) -> None:
         super().__init__()
-        self.body, self.autocast, self.channels_last = body, precision == "bfloat16", _is_wide(body)
+        self.body, self.autocast = body, precision == "bfloat16"
+        # In bfloat16, a CPU's group norm is up to ten times slower with the channels last.
+        grouped = any(isinstance(layer, nn.GroupNorm) for layer in body.modules())
+        self.channels_last = _is_wide(body) and not (self.autocast and grouped)
         if self.channels_last:
             body.to(memory_format=torch.channels_last)
 
