@@ -1,6 +1,7 @@
 """The small tables around a main one: paired gaps, selection rules, partners and hyperparameters."""
 
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean
 
 from dgrepro.experiments.methods import method_card
@@ -8,9 +9,18 @@ from dgrepro.record import Record
 from dgrepro.report.cells import NOT_RUN, Cell
 from dgrepro.report.findings import cell_of, direction
 from dgrepro.report.markup import Output, folded, grid, prose
-from dgrepro.report.table import Table
+from dgrepro.report.table import Table, precisions
 from dgrepro.runs.study import setup_of
-from dgrepro.selection import BALANCED, LEAVE_ONE_OUT, ORACLE_BEST, ORACLE_LAST, RULES, VALIDATION
+from dgrepro.selection import (
+    BALANCED,
+    LEAVE_ONE_OUT,
+    ORACLE_BEST,
+    ORACLE_LAST,
+    RULES,
+    VALIDATION,
+    Choice,
+    choose_checkpoint,
+)
 from dgrepro.stats import Estimate
 
 RULE_NAMES = {
@@ -58,6 +68,23 @@ def by_rule(tables: Sequence[Table], setting: str) -> Output:
         if not c.values and c.setting == setting and c.selection != VALIDATION
     )
     return grid(f"Accuracy on {setting} by selection rule", rows, remarks)
+
+
+def by_size(tables: Sequence[Table], setting: str) -> Output:
+    """The same search at several scales, seed by seed, since a large run may have no others beside it."""
+    cells, rows = [], []
+    for method, table in product(tables[0].methods, tables):
+        cells.append(cell := table.cell(method, setting))
+        for seed, choice in cell.chosen.items():
+            record, steps = choice.record, choice.record.steps
+            points = choice, choose_checkpoint(record, VALIDATION), Choice(record, len(steps) - 1, 0.0)
+            found = [f"{100 * p.test_accuracy:.1f} ({steps[p.checkpoint]:,})" for p in points]
+            rows.append([cell.label, str(table.study.scale), str(seed), *found])
+    if not rows:
+        return prose("There are no records yet to compare.")
+    head = ["method", "scale", "seed", "own rule", RULE_NAMES[VALIDATION], "last step"]
+    remark = "Percent, with the step in brackets. Each row is one run, read at three of its checkpoints."
+    return grid(f"Accuracy on {setting} by scale", [head, *rows], [remark, *precisions(cells)])
 
 
 def first_stages(cell: Cell) -> list[Record]:

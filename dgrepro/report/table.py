@@ -137,6 +137,7 @@ def caption(table: Table) -> list[str]:
     elif any(c.values and not c.whole and c.published for c in table.cells):
         lines.append("Cells short of the published search, or on other data, are shown and not judged.")
     lines += filter(None, [setup_of(table.study).note, *_unequal_searches(table), *table._remarks])
+    lines += precisions(table.cells)
     for note in dict.fromkeys(note for c in table.cells for note in c.notes):
         who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
         lines.append(who.replace("all rows", "All rows", 1) + note if who else note[0].upper() + note[1:])
@@ -159,6 +160,15 @@ def _unequal_searches(table: Table) -> list[str]:
         who = _who(table, [c for c in table.cells if sizes.get((c.method, c.setting)) == size], "{}")
         lines.append(f"Unlike the other cells, seeds × draws is {size[0]} × {size[1]} for {who}.")
     return lines
+
+
+def precisions(cells: Iterable[Cell]) -> list[str]:
+    """The papers compute in float32, so anything else is a departure."""
+    found = {record.spec.id: record.provenance.get("precision") for c in cells for record in c.records}
+    if not (half := list(found.values()).count("bfloat16")):
+        return []
+    which = "every run" if half == len(found) else f"{half} of the {len(found)} runs"
+    return [f"In {which}, the featurizer computed in bfloat16 instead of float32."]
 
 
 def reductions(table: Table) -> list[str]:

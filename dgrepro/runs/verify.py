@@ -42,8 +42,8 @@ def replay_each_method(shelf: Shelf) -> Iterator[Check]:
     for record in sorted(shelf, key=lambda record: record.provenance["cpu_seconds"]):
         methods.setdefault((record.spec.protocol.name, record.spec.method.name), []).append(record)
     for _, records in sorted(methods.items()):
-        # Another copy of an altered data set would give other losses.
-        ordered = sorted(records, key=lambda record: "altered" in record.provenance)
+        # Another copy of an altered data set would give other losses, and float32 is the stricter check.
+        ordered = sorted(records, key=lambda r: ("altered" in r.provenance, _coarse(r.provenance)))
         record = next((r for r in ordered if _obstacle(r, shelf) is None), ordered[0])
         if obstacle := _obstacle(record, shelf):
             yield obstacle
@@ -82,7 +82,7 @@ def compare(shipped: Record, again: Record) -> Check:
     a, b = shipped.provenance, again.provenance
     if (again.scores, again.losses, again.probes) == (shipped.scores, shipped.losses, shipped.probes):
         return Check(shipped, IDENTICAL)
-    if all(a[key] == b[key] for key in ("device", "threads", "data")) and _torch(a) == _torch(b):
+    if all(a[key] == b[key] for key in ("device", "precision", "threads", "data")) and _torch(a) == _torch(b):
         return Check(shipped, DIFFERS, "not identical, though the device, torch and data are the same")
     if a["data"] == b["data"] and not _losses_agree(again.losses, shipped.losses, a, b):
         return Check(shipped, DIFFERS, f"losses {again.losses}, recorded {shipped.losses}")
@@ -111,20 +111,29 @@ def _obstacle(record: Record, shelf: Shelf) -> Check | None:
 
 
 def _task(record: Record, shelf: Shelf) -> Task:
+    import torch
+
+    from dgrepro.training.device import find_devices, has_bfloat16
+
     partners = shelf.partners_of(record) if record.winner else None
     # A GPU's record is checked on a GPU if there is one; a CPU's always on the CPU.
     device = "cpu" if " CPU, " in record.provenance["device"] else "auto"
-    precision = record.provenance["precision"]
+    # Emulated bfloat16 is far slower than float32.
+    native = has_bfloat16(torch.device(find_devices(device)[0]))
+    precision = record.provenance["precision"] if native else "float32"
     return Task(record.spec, record.winner, partners, device=device, precision=precision, resume=False)
 
 
 def _losses_agree(ours: Series, theirs: Series, *provenances: Mapping[str, Any]) -> bool:
-    coarse = any(p["precision"] != "float32" or " CPU, " not in p["device"] for p in provenances)
-    tolerance = LOSS_TOLERANCE * (30 if coarse else 1)
+    tolerance = LOSS_TOLERANCE * (30 if any(map(_coarse, provenances)) else 1)
     return len(ours) == len(theirs) and all(
         a is b if a is None or b is None else isclose(a, b, rel_tol=tolerance, abs_tol=tolerance / 10)
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def _coarse(provenance: Mapping[str, Any]) -> bool:
+    return provenance["precision"] != "float32" or " CPU, " not in provenance["device"]
 
 
 def _torch(provenance: Mapping[str, Any]) -> str:

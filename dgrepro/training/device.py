@@ -17,7 +17,8 @@ from dgrepro.paths import home
 from dgrepro.spec import Part
 from dgrepro.streams import seed_hash
 
-# Below this many weights a network waits on overheads, and neither bfloat16 nor channels-last helps it.
+# A network with fewer weights gains nothing from channels-last. Nor is it worth a timed trial of bfloat16,
+# which would make quick runs depend on the clock; ask for that by name.
 _WIDE = 200_000
 
 
@@ -86,7 +87,7 @@ def tuned_network(model: Part, precision: str) -> Network:
 @cache
 def fastest_precision(model: Part, shape: tuple[int, ...], device: torch.device) -> str:
     """bfloat16 if the hardware has it and a short trial finds it clearly faster, else float32."""
-    if not _has_bfloat16(device) or not _is_wide(network(model).featurizer(shape[0])):
+    if not has_bfloat16(device) or not _is_wide(network(model).featurizer(shape[0])):
         return "float32"
     rows = 64 if device.type == "cuda" or shape[-1] <= 64 else 8
     half, full = (time_pass(model, shape, rows, device, precision) for precision in ("bfloat16", "float32"))
@@ -95,7 +96,7 @@ def fastest_precision(model: Part, shape: tuple[int, ...], device: torch.device)
 
 def agreed_precision(model: Part, shape: tuple[int, ...], device: torch.device) -> str:
     """The first trial's answer, kept on disk, so that all workers and every resumed run choose alike."""
-    if not _has_bfloat16(device):
+    if not has_bfloat16(device):
         return "float32"
     key = seed_hash(describe(device), str(torch.__version__), model.to_json(), shape)
     file = home() / "cache" / "precision" / str(key)
@@ -119,7 +120,7 @@ def time_pass(model: Part, shape: tuple[int, ...], rows: int, device: torch.devi
     return min(times)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()  # true of every processor with AMX, too

@@ -62,6 +62,15 @@ def test_partners_are_those_of_the_winning_first_stage(store):
     )
 
 
+def test_a_run_is_read_at_both_selected_checkpoints_and_at_the_last(store):
+    full = Study("drm/colored-mnist", scale="paper", methods="drm", held_out="-90%", seeds=1, draws=1)
+    balanced = {"balanced-validation/accuracy": [0.5, 0.7, 0.6]}
+    add(store, *(made_up(spec, [0.8, 0.7, 0.6], [0.1, 0.66, 0.37], **balanced) for spec in plan(full)))
+    shown = details.by_size([table(study, store) for study in (replace(full, scale="laptop"), full)], "-90%")
+    assert "DRM,paper,0,66.0 (2),10.0 (1),37.0 (3)" in shown.text
+    assert "laptop" not in shown.text
+
+
 def test_the_nearer_rule_is_found_for_each_source(store):
     study = Study("matchdg/slab", methods="erm", seeds=3)
     probes = {"source-accuracy": {"source 1": 1.0, "source 2": 0.96}}

@@ -33,6 +33,7 @@ def test_validation_picks_the_draw_and_seeds_are_paired(store):
     assert {json.loads(line)["hparams"]["lr"] for line in chosen_hparams([result]).splitlines()} == {1e-3}
     assert result.cell("drm", "-90%").verdict == "reduced"
     assert "image side 14 instead of 28" in " ".join(str(result).split())
+    assert "bfloat16" not in str(result)
 
 
 def test_a_seed_counts_only_with_its_whole_search_and_an_average_only_with_every_column(store):
@@ -88,6 +89,15 @@ def test_mixed_copies_of_the_data_are_named_and_not_judged(store):
     fill(store, replace(study, methods="mmd"), lambda spec: 0.6, data="another")
     assert {cell.verdict for cell in table(study, store).cells} == {"reduced"}
     assert "different copies" in str(table(study, store))
+
+
+@pytest.mark.parametrize(("seeds", "words"), [(1, "In 1 of the 3 runs, the"), (3, "In every run, the")])
+def test_runs_in_bfloat16_are_counted(store, seeds, words):
+    study = Study(CMNIST, methods="erm", held_out="-90%", draws=1)
+    for record in map(made_up, plan(study)):
+        precision = "bfloat16" if record.spec.seed < seeds else "float32"
+        add(store, replace(record, provenance=record.provenance | {"precision": precision}))
+    assert f"{words} featurizer computed in bfloat16" in " ".join(str(table(study, store)).split())
 
 
 def test_an_empty_cell_says_why(store):

@@ -59,6 +59,23 @@ def test_verify_quick_notices_other_losses_a_new_revision_and_missing_data(tmp_p
     assert result(SHELF.find(plan(Study("drm/colored-mnist"))[0])) == verify.SKIPPED
 
 
+def in_bfloat16(record, **changes):
+    return replace(record, provenance={**record.provenance, "precision": "bfloat16", **changes})
+
+
+def test_verify_quick_prefers_a_float32_record_to_a_cheaper_one(tmp_path):
+    other = SHELF.find(plan(Study("matchdg/slab", methods="erm"))[1])
+    (check,) = verify.replay_each_method(shelf_of(tmp_path, in_bfloat16(other, cpu_seconds=0), SLAB_ERM))
+    assert check.record.spec == SLAB_ERM.spec
+
+
+def test_without_the_hardware_a_bfloat16_record_is_replayed_in_float32(tmp_path, monkeypatch):
+    (exact,) = verify.replay_each_method(shelf_of(tmp_path, replace(SLAB_ERM, losses=[0.0])))
+    monkeypatch.setattr("dgrepro.training.device.has_bfloat16", lambda device: False)
+    (check,) = verify.replay_each_method(shelf_of(tmp_path, in_bfloat16(replace(SLAB_ERM, losses=[0.0]))))
+    assert check.detail == exact.detail != ""  # each lists the losses that it got
+
+
 def test_a_whole_run_is_retrained(tmp_path):
     elsewhere = replace(SLAB_ERM, provenance={**SLAB_ERM.provenance, "device": "another CPU, AVX2"})
     (check,) = verify.retrain_sample(shelf_of(tmp_path, elsewhere), 3)
