@@ -81,6 +81,11 @@ def _download(source: Source, file: File, folder: Path) -> Path:
     try:
         path = Path(pooch.retrieve(file.url, file.checksum, file.name, folder, downloader=downloader))
     except requests.HTTPError as error:
+        status = error.response.status_code
+        if status in (408, 429) or status >= 500:
+            raise UsageError(
+                f"The server cannot give {file.name} just now ({error}). Try again. {other_way}"
+            ) from error
         raise UsageError(f"The link for {file.name} is dead ({error}). {other_way}") from error
     except requests.RequestException as error:
         raise UsageError(
@@ -136,15 +141,15 @@ def _gather(source: Source, given: Sequence[Path], stage: Path) -> dict[str, Pat
         if file.suffix.lower() in bare:
             shutil.copyfile(file, stage / kept.with_suffix(file.suffix.lower()))
         else:
-            _unpack(file, stage, ours=file.parent == stage.parent.resolve())
+            if not (ours := file.parent == stage.parent.resolve()):
+                _check_sum(source, file)
+            _unpack(file, stage, ours)
     places = [*folders, stage]
     if source.name == "terra-incognita" and len(_search(source, places)) < len(source.holds):
         terra.arrange(places, stage)
     found = _search(source, places)
-    checksums = {file.name: file.checksum for file in source.files}
     for path in found.values():
-        if (checksum := checksums.get(path.name)) and not _matches(path, checksum):
-            _say(f"{path.name} does not have the published checksum: it is damaged, or another copy.")
+        _check_sum(source, path)
     return found
 
 
@@ -205,9 +210,12 @@ def _staged(path: Path, stage: Path) -> Path:
     return shutil.copytree(path, copy) if path.is_dir() else shutil.copyfile(path, copy)
 
 
-def _matches(file: Path, checksum: str) -> bool:
-    algorithm, digest = checksum.split(":")
-    return pooch.file_hash(str(file), algorithm) == digest
+def _check_sum(source: Source, path: Path) -> None:
+    """Warn of a file with an official name and other content. It may be a sound copy, packed anew."""
+    if checksum := {file.name: file.checksum for file in source.files}.get(path.name):
+        algorithm, digest = checksum.split(":")
+        if pooch.file_hash(str(path), algorithm) != digest:
+            _say(f"{path.name} does not have the published checksum: it is damaged, or another copy.")
 
 
 def _say(message: str) -> None:

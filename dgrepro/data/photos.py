@@ -17,9 +17,8 @@ _PUBLISHED = {
     "pacs": (("A", "C", "P", "S"), 7, 9_991),
     "office-home": (("A", "C", "P", "R"), 65, 15_588),
     "terra-incognita": (("L100", "L38", "L43", "L46"), 10, 24_788),
-    "domainnet": (("clip", "info", "paint", "quick", "real", "sketch"), 345, None),
+    "domainnet": (("clip", "info", "paint", "quick", "real", "sketch"), 345, 586_575),
 }
-_ROUGH_DOMAINNET = 600_000  # for time estimates only
 
 
 def photos(name: str, seed: int, size: int = 224) -> Dataset:
@@ -54,14 +53,14 @@ def _read(folders: tuple[Path, ...], size: int) -> tuple[Listing, Images]:
 def _differences(name: str, listing: Listing) -> str:
     _, classes, images = _PUBLISHED[name]
     counts = (len(listing.files), images, "images"), (len(listing.classes), classes, "classes")
-    found = [f"{n:,} {what}, not {known:,}" for n, known, what in counts if known not in (None, n)]
+    found = [f"{n:,} {what}, not {known:,}" for n, known, what in counts if n != known]
     formats = {file.rpartition(".")[2].lower() for file in listing.files} - {"jpg", "jpeg", "png"}
     return "; ".join(found + ([f"images re-encoded as {', '.join(sorted(formats))}"] if formats else []))
 
 
 def _card(name: str) -> DataCard:
     domains, classes, images = _PUBLISHED[name]
-    each = (images or _ROUGH_DOMAINNET) // len(domains)
+    each = images // len(domains)
     rows = each * 4 // 5, each // 5
     return DataCard(
         name, SOURCES[name].title, domains, (3, 224, 224), classes, rows, partial(photos, name), name

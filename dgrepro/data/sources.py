@@ -235,10 +235,10 @@ SOURCES = {source.name: source for source in _ALL}
 GROUPS = {"chest-xrays": ("rsna", "chexpert", "nih")}
 
 
-def check_source(name: str) -> None:
-    """Refuse, naming the command that fetches it, if the download ``name`` is not in the data folder."""
+def check_source(*names: str) -> None:
+    """Refuse if any of these downloads is not in the data folder, naming the command that fetches each."""
     faults = []
-    for part in GROUPS.get(name, (name,)):
+    for part in (part for name in names for part in GROUPS.get(name, (name,))):
         source = SOURCES[check_name(part, SOURCES, "download")]
         if missing := source.missing():
             lacks = "" if len(missing) == len(source.holds) else f" (it lacks {', '.join(missing)})"

@@ -115,8 +115,7 @@ class DaskWorkers:
 
 
 def _check(sources: list[str], device: str) -> None:
-    for source in sources:
-        check_source(source)
+    check_source(*sources)
     _devices(device)
 
 

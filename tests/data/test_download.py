@@ -17,11 +17,15 @@ from dgrepro.data.download import get
 from dgrepro.data.sources import SOURCES, File, check_source
 from dgrepro.errors import UsageError
 from dgrepro.runs.plan import plan
+from dgrepro.runs.run import run
 from dgrepro.runs.study import Study
 from tests.data import layouts
 
 
 class Handler(SimpleHTTPRequestHandler):
+    def send_head(self):
+        return self.send_error(self.server.status) if self.server.status else super().send_head()
+
     def copyfile(self, source, outputfile):
         self.server.asked.append(self.path)
         content = source.read()
@@ -41,7 +45,7 @@ def server(monkeypatch, tmp_path):
     folder.mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as served:
         served.folder, served.asked, served.release = folder, [], threading.Event()
-        served.hang_up = served.stall = False
+        served.hang_up = served.stall = served.status = False
         served.url = f"http://127.0.0.1:{served.server_port}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name, source in SOURCES.items():
@@ -105,11 +109,14 @@ def test_a_damaged_file_is_fetched_again(server):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("gone", "is dead .404"), ("changed", "arrived corrupt"), ("hang up", "connection .* failed")],
+    [
+        *(("gone", "is dead .404"), ("changed", "arrived corrupt"), ("hang up", "connection .* failed")),
+        *((403, "is dead .403"), (429, "just now .429.*Try again"), (503, "just now .503.*Try again")),
+    ],
 )
 def test_each_failure_is_named_and_leaves_nothing(server, fault, message):
     publish(server, "3dshapes")
-    server.hang_up = fault == "hang up"
+    server.hang_up, server.status = fault == "hang up", isinstance(fault, int) and fault
     if fault == "gone":
         (server.folder / "3dshapes.h5").unlink()
     if fault == "changed":
@@ -117,6 +124,25 @@ def test_each_failure_is_named_and_leaves_nothing(server, fault, message):
     with pytest.raises(UsageError, match=message):
         get("3dshapes")
     assert contents(SOURCES["3dshapes"].folder) == {}
+
+
+@pytest.mark.parametrize("official", [True, False])
+def test_a_users_archive_is_held_to_the_published_checksum(tmp_path, capsys, official):
+    tree = layouts.photos("pacs", tmp_path / "tree", each=1)
+    archive = tmp_path / shutil.make_archive(tmp_path / "PACS", "zip", tree)
+    if official:
+        checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
+        SOURCES["pacs"] = replace(SOURCES["pacs"], files=(File("PACS.zip", checksum),))
+    get("pacs", archive)
+    assert contents(SOURCES["pacs"].folder) == contents(tree)
+    assert ("PACS.zip does not have the published checksum" in capsys.readouterr().err) != official
+
+
+def test_a_sweep_names_every_missing_download_at_once():
+    with pytest.raises(
+        UsageError, match=r"(?s)data get vlcs.*data get 3dshapes|data get 3dshapes.*data get vlcs"
+    ):
+        run(*(Study(f"drm/{name}", methods="erm") for name in ("vlcs", "3dshapes")), workers=1)
 
 
 def test_a_killed_download_does_not_pass_for_a_whole_one(server):
