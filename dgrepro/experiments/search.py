@@ -92,6 +92,7 @@ class MethodCard:
         stage: Its first stage, if not the usual one.
         changes: For a variant, the hyperparameters that it replaces: its ``own``, and its ``first`` stage's.
         like: The method whose settings it takes in a table that sets them by method.
+        own_protocol: Whether its published figures have a search and schedule that ours do not follow.
     """
 
     name: str
@@ -109,6 +110,7 @@ class MethodCard:
     stage: "MethodCard | None" = None
     changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     like: str | None = None
+    own_protocol: bool = False
 
 
 def variant(

@@ -91,13 +91,14 @@ def cell(study: Study, card: MethodCard, setting: Setting, store: Store) -> Cell
         seed: (1 if setting.metric == "mean rank" else 100) * _value(choice, card, setting)
         for seed, choice in chosen.items()
     }
-    notes = _notes(card, records) if values else (reason or f"no record yet; to fill it: {command(study)}",)
+    notes = _notes(study, card, records) if values else (_why_empty(study, card, reason),)
     if not setting.probe and any(running_accuracy(choice) is not None for choice in chosen.values()):
         notes += (TEST_BATCH_NOTE,)
     whole = (
         study.scale == "paper"
         and size == most_draws(replace(study, draws=None), card)
         and min(size, draws_of(study, card)) == setup_of(study).draws_of(card.name)
+        and not _departs(study, card)
         and not any("altered" in record.provenance for record in records)
     )
     draws, theirs = min(size, draws_of(study, card)), _published(study, card, setting.name)
@@ -142,12 +143,17 @@ def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
         draws=min(c.draws for c in cells),
         published=_published(study, card, AVERAGE),
         whole=all(c.whole for c in cells),
-        notes=(*_notes(card, records), *{TEST_BATCH_NOTE}.intersection(cells[0].notes))
+        notes=(*_notes(study, card, records), *{TEST_BATCH_NOTE}.intersection(cells[0].notes))
         if seeds
         else min(cells, key=lambda c: len(c.values)).notes,
         chosen={},
         records=records,
     )
+
+
+def first_stage(cell: Cell, choice: Choice) -> Record | None:
+    """The run that supplied a chosen run's partners or matches, if it had any."""
+    return next((record for record in cell.records if record.spec.id == choice.record.winner), None)
 
 
 def command(study: Study) -> str:
@@ -215,10 +221,24 @@ def _published(study: Study, card: MethodCard, setting: str) -> tuple[Figure, ..
     return found
 
 
-def _notes(card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:
+def _departs(study: Study, card: MethodCard) -> bool:
+    return card.own_protocol and study.scale == "paper" and bool(declaration(study).table)
+
+
+def _why_empty(study: Study, card: MethodCard, reason: str | None) -> str:
+    if not reason:
+        return f"no record yet; to fill it: {command(study)}"
+    if declaration(study).table and not why_not(full := replace(study, scale="paper"), card):
+        return f"{reason}; to fill it: {command(replace(full, methods=(card.name,)))}"
+    return reason
+
+
+def _notes(study: Study, card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:
     diverged = sum(record.diverged for record in records)
     altered = sorted({record.provenance.get("altered", "") for record in records})
     notes = [card.note, f"{diverged} of {len(records)} runs diverged" if diverged else ""]
+    if _departs(study, card):
+        notes.append("not judged, since the published figure has its own paper's search and schedule")
     by_id = {record.spec.id: record for record in records}
     children = [record for record in records if record.winner]
     if any(first_stage_winner([by_id[i] for i in r.spec.first_stage]).spec.id != r.winner for r in children):

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from dgrepro.experiments.methods import method_card
 from dgrepro.record import Record
-from dgrepro.report.cells import NOT_RUN, Cell
+from dgrepro.report.cells import NOT_RUN, Cell, first_stage
 from dgrepro.report.findings import cell_of, direction
 from dgrepro.report.markup import Output, folded, grid, prose
 from dgrepro.report.table import Table, precisions
@@ -89,8 +89,7 @@ def by_size(tables: Sequence[Table], setting: str) -> Output:
 
 def first_stages(cell: Cell) -> list[Record]:
     """For each seed, the stage 1 run that supplied the partners."""
-    records = {record.spec.id: record for record in cell.records}
-    return [records[choice.record.winner] for choice in cell.chosen.values() if choice.record.winner]
+    return [record for choice in cell.chosen.values() if (record := first_stage(cell, choice))]
 
 
 def partners(table: Table) -> Output:
@@ -120,9 +119,9 @@ def hyperparameters(table: Table) -> Output:
     for cell in table.cells:
         for seed, choice in cell.chosen.items():
             record = choice.record
-            options = ", ".join(
-                f"{name} {_value(value)}" for name, value in record.spec.method.options.items()
-            )
+            options = _options(record)
+            if stage := first_stage(cell, choice):
+                options += f"; first stage: {_options(stage)}"
             step, value = record.steps[choice.checkpoint], cell.values[seed]
             rows.append([cell.label, cell.setting, str(seed), f"{value:.1f}", str(step), options])
     if not rows:
@@ -131,6 +130,10 @@ def hyperparameters(table: Table) -> Output:
     head = ["method", column, "seed", result, "step", "hyperparameters"]
     shown = grid("Selected runs", [head, *rows])
     return Output(shown.text, folded(f"Show the {len(rows)} selected runs", shown.html))
+
+
+def _options(record: Record) -> str:
+    return ", ".join(f"{name} {_value(value)}" for name, value in record.spec.method.options.items())
 
 
 def _of_accuracy(table: Table) -> bool:

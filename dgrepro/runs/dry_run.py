@@ -6,10 +6,10 @@ from dgrepro.data.sources import check_source
 from dgrepro.errors import UsageError
 from dgrepro.runs.backlog import Backlog
 from dgrepro.runs.estimate import duration, run_seconds, wall_seconds
-from dgrepro.runs.plan import plan
+from dgrepro.runs.plan import plan, why_not
 from dgrepro.runs.run import check_options, needed_sources
 from dgrepro.runs.store import Store, store_or_default
-from dgrepro.runs.study import Study
+from dgrepro.runs.study import Study, cards_of
 from dgrepro.runs.workers import LocalWorkers
 
 _LISTED = 12
@@ -30,8 +30,14 @@ def dry_run(
     planned = plan(*studies)
     todo = Backlog(planned, store_or_default(store), fresh).todo
     lines = [f"{len(todo)} of {len(planned)} runs are {'to be trained afresh' if fresh else 'missing'}."]
+    lines += [
+        f"{card.label} is left out of {study.experiment}: {reason}."
+        for study in studies
+        for card in cards_of(study)
+        if (reason := why_not(study, card))
+    ]
     if not todo:
-        return lines[0]
+        return "\n".join(lines)
     counts = Counter((spec.dataset.name, spec.method.name) for spec in todo)
     for dataset in dict.fromkeys(dataset for dataset, _ in counts):
         methods = ", ".join(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dgrepro import Store, Study, plan, table
+from dgrepro import Store, Study, dry_run, plan, table
 from dgrepro.report.formats import chosen_hparams
 from tests.support import add, made_up
 
@@ -59,6 +59,33 @@ def test_a_cell_is_judged_only_at_the_whole_protocol(store):
     assert verdict(draws=1) == ("reduced", 3, 1)
     assert verdict(seeds=2) == ("reduced", 2, 8)
     assert verdict() == ("differs", 3, 8)
+
+
+def test_a_method_published_under_its_own_protocol_is_never_judged(store):
+    study = Study("drm/rotated-mnist", scale="paper", methods="erm,mdsdi", held_out="0")
+    fill(store, study, lambda spec: 0.3 + 0.01 * spec.seed)
+    erm, mdsdi = table(study, store).cells
+    assert (erm.whole, erm.verdict, mdsdi.whole) == (True, "differs", False)
+    assert "its own paper's search and schedule" in mdsdi.notes[0]
+
+
+def test_the_chosen_hyperparameters_include_the_first_stages():
+    study = Study(CMNIST, methods="erm,drm", held_out="-90%", seeds=1)
+    result = table(study)
+    erm, drm = map(json.loads, chosen_hparams([result]).splitlines())
+    (winner,) = (s for s in plan(study) if s.id == result.cell("drm", "-90%").chosen[0].record.winner)
+    assert "first_stage" not in erm
+    assert drm["first_stage"] == {"run": winner.id, "hparams": winner.method.options}
+
+
+def test_a_row_that_a_scale_cannot_run_names_the_scale_that_can(store):
+    study = Study("drm/pacs", methods="arm")
+    assert table(study, store).cells[0].notes[0].endswith("dgrepro run drm/pacs --scale paper --methods arm")
+    assert "ARM is left out of drm/pacs: its context network needs images" in dry_run(study, store=store)
+    (cell,) = table(
+        Study(CMNIST, methods="erm", held_out="-90%", selection="balanced-validation"), store
+    ).cells
+    assert cell.notes == ("balanced validation needs DRM's partners",)
 
 
 def test_verdicts_on_the_slab_table(store):
