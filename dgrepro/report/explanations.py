@@ -10,7 +10,7 @@ from dgrepro.experiments import EXPERIMENTS
 from dgrepro.report.canvas import BLUE, ORANGE, as_rgb, finish, panels, styled
 from dgrepro.report.cells import Cell
 from dgrepro.report.details import first_stages
-from dgrepro.report.findings import HARD, qualified, versus
+from dgrepro.report.findings import HARD, against_guessing, cell_of, listed, qualified, versus
 from dgrepro.report.markup import Output, grid, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.study import Study
@@ -26,6 +26,8 @@ def study(dataset: str, **choices: Any) -> Study:
 
 def answer(table: Table) -> str:
     sentences = [f"With the default hyperparameters, {versus(table, 'drm', 'erm', HARD)}."]
+    if drm := cell_of(table, "drm", HARD):
+        sentences.append(against_guessing(drm))
     if found := _representations(table):
         spurious, true_class = (np.mean([probe["read"][name] for probe in found]) for name in _FACTORS)
         sentences.append(
@@ -76,7 +78,7 @@ def attention(table: Table) -> Output:
     figure, axes = panels(1 + len(rows), len(first["y"]), 1.25 * (1 + len(rows)))
     for ax, image, label in zip(axes[0], first["images"], first["y"], strict=True):
         ax.imshow(as_rgb(np.array(image)))
-        ax.set(xlabel=f"y = {label}")
+        ax.set(xlabel=f"label {label}")
     for row, probe in zip(axes[1:], rows.values(), strict=True):
         for ax, heat, predicted in zip(row, probe["maps"], probe["predicted"], strict=True):
             ax.imshow(heat, "magma", vmin=0, vmax=100, interpolation="bilinear")
@@ -85,10 +87,16 @@ def attention(table: Table) -> Output:
         row[0].set(ylabel=name)
         for ax in row:
             ax.set(xticks=[], yticks=[])
+    scores = [
+        f"{cell.label} scores {next(iter(cell.values.values())):.1f}%"
+        for cell in table.cells
+        if cell.label in rows
+    ]
     return finish(
         figure,
         "Grad-CAM for the predicted class, on the first test images of the first seed. Brighter counts for "
-        "more, and each map is scaled to its own maximum. Nothing was picked by eye.",
+        "more, and each map is scaled to its own maximum. Nothing was picked by eye. "
+        f"In this seed, {listed(scores)}.",
     )
 
 
@@ -101,8 +109,11 @@ def colour_swap(table: Table) -> Output:
     if not rows:
         return prose("Only Colored MNIST lets us change the spurious factor alone, and needs records for it.")
     head = ["method", "probability moved (points)", "predictions changed (%)"]
-    remark = "Over all test images of -90%; the mean over seeds ± its 95% interval. Ignoring colour gives 0."
-    return grid("When the colour is swapped", [head, *rows], [remark])
+    remarks = [
+        "Over all test images of -90%; the mean over seeds ± its 95% interval.",
+        "Ignoring colour gives 0, but so does ignoring the whole image: read this beside the accuracy.",
+    ]
+    return grid("When the colour is swapped", [head, *rows], remarks)
 
 
 def _representations(table: Table) -> list[Any]:

@@ -78,7 +78,7 @@ def colored_mnist(table: Table, plain: Table, defaults: Table, full_size: Table)
     """
     drm, erm = (table.cell(method, HARD) for method in ("drm", "erm"))
     paper = f"The paper has {drm.published[0].mean:.1f}% and {erm.published[0].mean:.1f}%"
-    sentences = [f"With the colour reversed, {versus(table, 'drm', 'erm', HARD)}.", _against_guessing(drm)]
+    sentences = [f"With the colour reversed, {versus(table, 'drm', 'erm', HARD)}.", against_guessing(drm)]
     if drm.values and drm.verdict == REDUCED:
         sentences.append(f"{paper}; our runs are smaller, and do not judge those figures.")
     else:
@@ -131,7 +131,7 @@ def slab(table: Table, control: Table) -> str:
     )
 
 
-def _against_guessing(cell: Cell) -> str:
+def against_guessing(cell: Cell) -> str:
     found = cell.estimate
     if found and found.low is not None and found.high is not None and found.low <= 50 <= found.high:
         return (

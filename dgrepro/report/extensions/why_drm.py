@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from dgrepro.data import DATASETS
 from dgrepro.experiments.extensions import GAPS
 from dgrepro.report import details
 from dgrepro.report.canvas import BLUE, GREY, ORANGE, finish, panels, styled
@@ -28,17 +29,21 @@ def ablations(tables: Tables) -> list[Place]:
 
 
 def plain_validation(tables: Tables) -> Finding:
-    return contrast("Selected as the baselines are, DRM", ablations(tables), "batches-only", "drm")
+    return contrast(
+        "When plain validation picks its checkpoint, DRM", ablations(tables), "batches-only", "drm"
+    )
 
 
 def with_a_search(scale: str | None, store: Store | None = None) -> Finding:
-    """The same in the paper's own table, where the rule picks the hyperparameters too."""
-    study = Study("drm/colored-mnist", scale=scale, methods="drm", held_out=HARD)
-    own, plain = (table(replace(study, selection=rule), store) for rule in (None, VALIDATION))
-    gaps = paired(plain.cells[0], own.cells[0]) if own.cells[0].draws > 1 else []
-    return change(
-        "When plain validation picks the hyperparameters too, DRM", {"on Colored MNIST": gaps}, [own]
-    )
+    """The same in the paper's own tables, where the rule picks the hyperparameters too."""
+    gaps, tables = {}, []
+    for name in ("colored-mnist", "dsprites"):
+        study = Study(f"drm/{name}", scale=scale, methods="drm", held_out=HARD)
+        own, plain = (table(replace(study, selection=rule), store) for rule in (None, VALIDATION))
+        found = paired(plain.cells[0], own.cells[0]) if own.cells[0].draws > 1 else []
+        gaps[f"on {DATASETS[name].title}"] = found
+        tables += [own] if found else []
+    return change("When plain validation picks the hyperparameters too, DRM", gaps, tables)
 
 
 def untrained(tables: Tables) -> Finding:

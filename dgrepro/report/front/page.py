@@ -21,7 +21,7 @@ from dgrepro.report.front import coverage, discrepancies
 from dgrepro.report.front.evidence import Evidence
 from dgrepro.report.markup import Output
 from dgrepro.report.table import table
-from dgrepro.runs.study import Study
+from dgrepro.runs.study import Study, setup_of
 from dgrepro.stats import MARGIN
 
 FIGURE = Path("_static", "findings.png")
@@ -50,21 +50,15 @@ def headlines(found: Evidence) -> list[Headline]:
     both = places(ours, "balancing", "balancing-dsprites")
     over_drm = contrast("Over DRM, our DRM-weights", both, "drm-weights", "drm")
     output = contrast("Merely matching on stage 1's output", both[:1], "by-output", "drm")
-    benchmark = next(e for e in found.claims if e.claim.name == "gain-without-colored-mnist").printed[0]
     flagged = sum(not check.agrees for check in found.checks)
     learnt = why_matchdg.learnt(ours, "Against random ones, with all else equal, learning them")
+    selection = why_drm.plain_validation(ours), why_drm.with_a_search(found.scale, found.store)
     return [
         Headline("Does DRM escape a shortcut?", _escape(found), "colored-mnist"),
-        Headline(
-            "What does the work?", _said(why_drm.plain_validation(ours), why_drm.untrained(ours)), "why-drm"
-        ),
+        Headline("Does DRM need its own validation?", _said(*selection), "why-drm"),
+        Headline("Does it need its first stage?", _said(why_drm.untrained(ours)), "why-drm"),
         Headline("Can it be bettered?", _said(over_drm, output), "balancing"),
-        Headline(
-            "Does it help elsewhere?",
-            f"By the paper's own tables, its gap to ERM on DomainBed without Colored MNIST is "
-            f"{result(benchmark.measured[0])}.",
-            "claims",
-        ),
+        Headline("Does it help elsewhere?", _elsewhere(found), "domainbed"),
         Headline("Does matching beat ERM?", _matching(found), "rotations"),
         Headline("Must the matches be learnt?", _said(learnt), "why-matchdg"),
         Headline("Do the published figures come out again?", _judged(found), "discrepancies"),
@@ -180,6 +174,23 @@ def _escape(found: Evidence) -> str:
     return (
         f"With Colored MNIST's colours reversed, DRM scores {drm.estimate:.1f} and ERM {erm.estimate:.1f}. "
         f"That is with no search{also}. Guessing scores 50, and the paper has {paper.mean:.1f}."
+    )
+
+
+def _elsewhere(found: Evidence) -> str:
+    benchmark = next(e for e in found.claims if e.claim.name == "gain-without-colored-mnist").printed[0]
+    theirs = result(benchmark.measured[0])
+    names = {"rotated-mnist": "Rotated MNIST", "pacs": "PACS"}
+    where = []
+    for name, title in names.items():
+        study = Study(f"drm/{name}", scale=found.scale, methods="erm,drm")
+        frozen = " with frozen features" * ("trunk" in setup_of(study).dataset.options)
+        where.append(base.Place(title + frozen, table(study, found.store), AVERAGE))
+    return " ".join(
+        [
+            f"By the paper's own tables, its gap to ERM on DomainBed without Colored MNIST is {theirs}.",
+            *base.told(contrast("In our runs, it", where, "drm", "erm")),
+        ]
     )
 
 
