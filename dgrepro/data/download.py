@@ -81,6 +81,7 @@ def _download(source: Source, file: File, folder: Path) -> Path:
     try:
         path = Path(pooch.retrieve(file.url, file.checksum, file.name, folder, downloader=downloader))
     except requests.HTTPError as error:
+        assert error.response is not None  # raise_for_status always attaches it
         status = error.response.status_code
         if status in (408, 429) or status >= 500:
             raise UsageError(
