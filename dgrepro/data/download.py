@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import pooch
 import requests
@@ -81,8 +82,7 @@ def _download(source: Source, file: File, folder: Path) -> Path:
     try:
         path = Path(pooch.retrieve(file.url, file.checksum, file.name, folder, downloader=downloader))
     except requests.HTTPError as error:
-        assert error.response is not None  # raise_for_status always attaches it
-        status = error.response.status_code
+        status = cast(requests.Response, error.response).status_code  # raise_for_status attaches it
         if status in (408, 429) or status >= 500:
             raise UsageError(
                 f"The server cannot give {file.name} just now ({error}). Try again. {other_way}"
