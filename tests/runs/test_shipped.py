@@ -25,7 +25,8 @@ def test_every_shipped_record_is_of_todays_code_and_a_clean_commit():
 
 
 @pytest.mark.parametrize(
-    ("study", "seeds"), [(Study("matchdg/slab"), 10), (Study("drm/colored-mnist", methods="erm,drm"), 3)]
+    ("study", "seeds"),
+    [(Study("matchdg/slab"), 10), (Study("drm/colored-mnist"), 3), (Study("drm/dsprites"), 3)],
 )
 def test_the_headline_tables_are_shipped_whole(study, seeds):
     assert {len(cell.values) for cell in table(study).cells} == {seeds}
