@@ -233,12 +233,23 @@ def _why_empty(study: Study, card: MethodCard, reason: str | None) -> str:
     return reason
 
 
+def _penalised_at_once(record: Record) -> bool:
+    """A shorter schedule brings the jump forward, and may bring it ahead of every useful checkpoint."""
+    jumps = [v for name, v in record.spec.method.options.items() if name.endswith("penalty_anneal_iters")]
+    return any(jump < step for jump in jumps for step in record.steps[1:2])
+
+
 def _notes(study: Study, card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:
     diverged = sum(record.diverged for record in records)
     altered = sorted({record.provenance.get("altered", "") for record in records})
     notes = [card.note, f"{diverged} of {len(records)} runs diverged" if diverged else ""]
     if _departs(study, card):
         notes.append("not judged, since the published figure has its own paper's search and schedule")
+    if study.scale != "smoke" and records and all(map(_penalised_at_once, records)):
+        notes.append(
+            "its penalty jumps to full weight before the first trained checkpoint, so selection cannot fall "
+            "back on a model from before the jump"
+        )
     by_id = {record.spec.id: record for record in records}
     children = [record for record in records if record.winner]
     if any(first_stage_winner([by_id[i] for i in r.spec.first_stage]).spec.id != r.winner for r in children):

@@ -69,6 +69,15 @@ def test_a_method_published_under_its_own_protocol_is_never_judged(store):
     assert "its own paper's search and schedule" in mdsdi.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "noted"),
+    [("drm/pacs", {"irm", "vrex"}), ("drm/rotated-mnist", {"irm", "vrex"}), (CMNIST, set())],
+)
+def test_a_penalty_that_precedes_every_trained_checkpoint_is_noted(name, noted):
+    cells = table(Study(name, seeds=1)).cells
+    assert {cell.method for cell in cells if "before the jump" in " ".join(cell.notes)} == noted
+
+
 def test_the_chosen_hyperparameters_include_the_first_stages():
     study = Study(CMNIST, methods="erm,drm", held_out="-90%", seeds=1)
     result = table(study)
