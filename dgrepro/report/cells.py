@@ -151,6 +151,14 @@ def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
     )
 
 
+def hparams_of(cell: Cell, choice: Choice) -> dict[str, object]:
+    """The selected run's hyperparameters. T3A chooses one more after training."""
+    hparams = dict(choice.record.spec.method.options)
+    if cell.method in ("t3a", "drm+t3a"):
+        hparams["supports"] = choice.record.probes["t3a"]["supports"]
+    return hparams
+
+
 def first_stage(cell: Cell, choice: Choice) -> Record | None:
     """The run that supplied a chosen run's partners or matches, if it had any."""
     return next((record for record in cell.records if record.spec.id == choice.record.winner), None)

@@ -1,12 +1,12 @@
 """The small tables around a main one: paired gaps, selection rules, partners and hyperparameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from statistics import fmean
 
 from dgrepro.experiments.methods import method_card
 from dgrepro.record import Record
-from dgrepro.report.cells import NOT_RUN, Cell, first_stage
+from dgrepro.report.cells import NOT_RUN, Cell, first_stage, hparams_of
 from dgrepro.report.findings import cell_of, direction
 from dgrepro.report.markup import Output, folded, grid, prose
 from dgrepro.report.table import Table, precisions
@@ -119,9 +119,9 @@ def hyperparameters(table: Table) -> Output:
     for cell in table.cells:
         for seed, choice in cell.chosen.items():
             record = choice.record
-            options = _options(record)
+            options = _options(hparams_of(cell, choice))
             if stage := first_stage(cell, choice):
-                options += f"; first stage: {_options(stage)}"
+                options += f"; first stage: {_options(stage.spec.method.options)}"
             step, value = record.steps[choice.checkpoint], cell.values[seed]
             rows.append([cell.label, cell.setting, str(seed), f"{value:.1f}", str(step), options])
     if not rows:
@@ -132,8 +132,8 @@ def hyperparameters(table: Table) -> Output:
     return Output(shown.text, folded(f"Show the {len(rows)} selected runs", shown.html))
 
 
-def _options(record: Record) -> str:
-    return ", ".join(f"{name} {_value(value)}" for name, value in record.spec.method.options.items())
+def _options(hparams: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} {_value(value)}" for name, value in hparams.items())
 
 
 def _of_accuracy(table: Table) -> bool:

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 
 from dgrepro.errors import check_name
-from dgrepro.report.cells import UNJUDGED, Cell, first_stage
+from dgrepro.report.cells import UNJUDGED, Cell, first_stage, hparams_of
 from dgrepro.report.table import Table, caption, title
 from dgrepro.runs.study import declaration, setup_of
 
@@ -185,7 +185,7 @@ def chosen_hparams(tables: Sequence[Table]) -> str:
                     "seed": seed,
                 }
                 run = {"run": choice.record.spec.id, "step": choice.record.steps[choice.checkpoint]}
-                line = where | which | run | {"hparams": dict(choice.record.spec.method.options)}
+                line = where | which | run | {"hparams": hparams_of(cell, choice)}
                 if stage := first_stage(cell, choice):
                     line["first_stage"] = {"run": stage.spec.id, "hparams": dict(stage.spec.method.options)}
                 lines.append(json.dumps(line))

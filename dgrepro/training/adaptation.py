@@ -16,8 +16,8 @@ SUPPORTS = (1, 5, 20, 50, 100, -1)
 BATCH = 32
 
 
-def adapted_accuracy(method: Method, validation: Examples, test: Examples) -> dict[str, float]:
-    """Accuracy in each test domain, with the number of supports that does best on ``validation``."""
+def adapted_accuracy(method: Method, validation: Examples, test: Examples) -> tuple[dict[str, float], int]:
+    """Accuracy in each test domain, and the number of supports: that which does best on ``validation``."""
     head = method.head
     if not isinstance(head, nn.Linear):
         raise UsageError("T3A needs a network whose head is one linear layer. Choose another method.")
@@ -29,7 +29,7 @@ def adapted_accuracy(method: Method, validation: Examples, test: Examples) -> di
     z = embed(method, validation)
     best = max(SUPPORTS, key=lambda supports: sum(accuracies(validation, z, supports)))
     scores = accuracies(test, embed(method, test), best)
-    return {name: round(score, 6) for name, score in zip(test.names, scores, strict=True)}
+    return {name: round(score, 6) for name, score in zip(test.names, scores, strict=True)}, best
 
 
 @torch.no_grad()

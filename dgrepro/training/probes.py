@@ -98,8 +98,9 @@ def class_scores(fitted: Fitted) -> dict[str, float | None]:
 
 
 def t3a(fitted: Fitted) -> dict[str, float]:
-    """Test accuracy once T3A has adapted the head to each held-out domain's inputs."""
-    return adapted_accuracy(fitted.method, fitted.sources.validation, fitted.test)
+    """Test accuracy once T3A has adapted the head to each held-out domain's inputs, and what it chose."""
+    accuracy, supports = adapted_accuracy(fitted.method, fitted.sources.validation, fitted.test)
+    return {**accuracy, "supports": supports}
 
 
 # The run itself serves one more, `test-curve`, by scoring the held-out domains at every checkpoint.

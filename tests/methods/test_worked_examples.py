@@ -224,7 +224,7 @@ def test_t3a_chooses_its_supports_on_the_training_domains(fitted, monkeypatch):
         return y if (supports == 20) != (y is erm.test.y) else 1 - y
 
     monkeypatch.setattr(adaptation, "adapt", right_only_with_20_and_then_wrong)
-    assert PROBES["t3a"](erm) == {"-90%": 0.0}
+    assert PROBES["t3a"](erm) == {"-90%": 0.0, "supports": 20}
 
 
 @pytest.mark.parametrize(("name", "probe"), [("erm", "t3a"), ("swad", "swad")])

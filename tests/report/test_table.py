@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from dgrepro import Store, Study, dry_run, plan, table
+from dgrepro.report.details import hyperparameters
 from dgrepro.report.formats import chosen_hparams
+from dgrepro.spec import PROBE_REVISIONS
 from tests.support import add, made_up
 
 CMNIST = "drm/colored-mnist"
@@ -85,6 +87,18 @@ def test_the_chosen_hyperparameters_include_the_first_stages():
     (winner,) = (s for s in plan(study) if s.id == result.cell("drm", "-90%").chosen[0].record.winner)
     assert "first_stage" not in erm
     assert drm["first_stage"] == {"run": winner.id, "hparams": winner.method.options}
+
+
+def test_the_chosen_hyperparameters_include_t3as_supports(store):
+    study = Study("drm/rotated-mnist", methods="erm,t3a", held_out="0", seeds=1)
+    (spec,) = plan(study)
+    record = made_up(spec, probes={"t3a": {"0": 0.5, "supports": 20}})
+    add(store, replace(record, provenance={**record.provenance, "probe_revisions": PROBE_REVISIONS}))
+    result = table(study, store)
+    erm, t3a = (json.loads(line)["hparams"] for line in chosen_hparams([result]).splitlines())
+    assert (erm, t3a) == (spec.method.options, {**erm, "supports": 20})
+    assert hyperparameters(result).text.count("supports 20") == 1
+    assert result.cell("t3a", "0").values == {0: 50}
 
 
 def test_a_row_that_a_scale_cannot_run_names_the_scale_that_can(store):
