@@ -10,6 +10,7 @@ import torch
 from dgrepro import Study, plan
 from dgrepro.experiments.methods import METHODS
 from dgrepro.record import Record
+from dgrepro.spec import PROBE_REVISIONS
 from dgrepro.task import Outcome, Task
 from dgrepro.training import trunk
 from dgrepro.training.examples import sources_of
@@ -61,7 +62,7 @@ def made_up(spec, validation=(0.5,), test=(0.5,), data="copy", probes=None, **sc
     if spec.first_stage:
         series.setdefault("balanced-validation/accuracy", list(validation))
     series |= {f"test/accuracy/{name}": list(test) for name in spec.held_out}
-    provenance = {"data": data, "cpu_seconds": 1.0}
+    provenance = {"data": data, "cpu_seconds": 1.0, "probe_revisions": dict(PROBE_REVISIONS)}
     return Record(spec, list(range(1, len(validation) + 1)), series, [1.0], provenance, probes=probes or {})
 
 

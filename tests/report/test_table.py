@@ -7,7 +7,6 @@ import pytest
 from dgrepro import Store, Study, dry_run, plan, table
 from dgrepro.report.details import hyperparameters
 from dgrepro.report.formats import chosen_hparams
-from dgrepro.spec import PROBE_REVISIONS
 from tests.support import add, made_up
 
 CMNIST = "drm/colored-mnist"
@@ -92,8 +91,7 @@ def test_the_chosen_hyperparameters_include_the_first_stages():
 def test_the_chosen_hyperparameters_include_t3as_supports(store):
     study = Study("drm/rotated-mnist", methods="erm,t3a", held_out="0", seeds=1)
     (spec,) = plan(study)
-    record = made_up(spec, probes={"t3a": {"0": 0.5, "supports": 20}})
-    add(store, replace(record, provenance={**record.provenance, "probe_revisions": PROBE_REVISIONS}))
+    add(store, made_up(spec, test=[0.9], probes={"t3a": {"0": 0.5, "supports": 20}}))
     result = table(study, store)
     erm, t3a = (json.loads(line)["hparams"] for line in chosen_hparams([result]).splitlines())
     assert (erm, t3a) == (spec.method.options, {**erm, "supports": 20})

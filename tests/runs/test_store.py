@@ -76,11 +76,10 @@ def test_keys_that_a_later_release_adds_are_not_called_damage(home, capsys):
 
 def test_a_revised_probe_outdates_only_the_runs_that_ask_for_it(monkeypatch):
     store, probed = Store(), A.with_probes("t3a")
-    add(store, made_up(probed))
-    monkeypatch.setitem(PROBE_REVISIONS, "t3a", 1)
-    assert store.find(probed) == made_up(probed)
-    monkeypatch.setitem(PROBE_REVISIONS, "t3a", 3)
-    assert (store.find(probed), store.find(A)) == (None, made_up(probed))
+    add(store, old := made_up(probed))
+    assert store.find(probed) == old
+    monkeypatch.setitem(PROBE_REVISIONS, "t3a", PROBE_REVISIONS["t3a"] + 1)
+    assert (store.find(probed), store.find(A)) == (None, old)
     store._add(execute(Task(probed, device="cpu")))
     assert store.find(probed).probes["t3a"].keys() == {"+90%", "supports"}
 
