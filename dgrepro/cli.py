@@ -140,7 +140,10 @@ def table_command(
         print(all_cells(**choices))
         return
     tables = all_tables(**choices) if experiment is None else [table(Study(experiment, **choices))]
-    print(chosen_hparams(tables) if hparams else render(tables, format))
+    if text := chosen_hparams(tables) if hparams else render(tables, format):
+        print(text)
+    else:
+        print("Nothing has been selected, because these cells have no records yet.", file=sys.stderr)
 
 
 @app.command("compare")

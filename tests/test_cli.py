@@ -21,7 +21,7 @@ def test_the_whole_report_as_csv_needs_no_data(no_data):
     assert (list(rows[0]), result.stderr) == (COLUMNS.split(), "")
     assert {row["scale"] for row in rows} == {"laptop", "paper"}
     assert all((row["verdict"] in ("not run", "quoted")) == (row["mean"] == "") for row in rows)
-    assert all(row["note"] for row in rows if row["verdict"] == "not run")
+    assert all(row["note"].partition("printed as")[0] for row in rows if row["verdict"] == "not run")
     headline = {
         "table": "3",
         "method": "drm",
@@ -31,6 +31,11 @@ def test_the_whole_report_as_csv_needs_no_data(no_data):
         "seeds": "3",
     }
     assert sum(headline.items() <= row.items() for row in rows) == 1
+
+
+def test_hyperparameters_of_an_empty_table_are_explained():
+    result = dgrepro("table", "drm/vlcs", "--hparams")
+    assert (result.returncode, result.stdout, "no records yet" in result.stderr) == (0, "", True)
 
 
 @pytest.mark.parametrize(("command", "column"), [("audit", "finding"), ("claims", "words")])

@@ -14,6 +14,7 @@ SOURCES = {
 CAVEATS = {
     "ICML paper": "The ICML paper's figures come from a second-hand extract, not checked against its PDF."
 }
+SPREADS = {"population-se": "a standard error", "population-sd": "a standard deviation"}
 # Tables that have the same rows and columns, and differ in the network.
 NETWORKS = {("MatchDG report", "4"): "ResNet-18", ("MatchDG report", "5"): "ResNet-50"}
 # The printed names of the methods that the MatchDG papers only quote, and that have no card.
@@ -67,6 +68,11 @@ class Figure:
     quoted_from: str
     mean_text: str = ""
     spread_text: str = ""
+
+    @property
+    def text(self) -> str:
+        """The figure as printed, with its spread."""
+        return f"{self.mean_text} ± {self.spread_text}" if self.spread_text else self.mean_text
 
     @property
     def step(self) -> float:

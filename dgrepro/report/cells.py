@@ -94,6 +94,7 @@ def cell(study: Study, card: MethodCard, setting: Setting, store: Store) -> Cell
     notes = _notes(study, card, records) if values else (_why_empty(study, card, reason),)
     if not setting.probe and any(running_accuracy(choice) is not None for choice in chosen.values()):
         notes += (TEST_BATCH_NOTE,)
+    notes += _notes_on_choices(study, card, list(chosen.values()), store)
     whole = (
         study.scale == "paper"
         and size == most_draws(replace(study, draws=None), card)
@@ -241,10 +242,29 @@ def _why_empty(study: Study, card: MethodCard, reason: str | None) -> str:
     return reason
 
 
+def _jumps(record: Record) -> list[int]:
+    """The step at which a method's penalty goes to full weight, if it has one."""
+    return [v for name, v in record.spec.method.options.items() if name.endswith("penalty_anneal_iters")]
+
+
 def _penalised_at_once(record: Record) -> bool:
     """A shorter schedule brings the jump forward, and may bring it ahead of every useful checkpoint."""
-    jumps = [v for name, v in record.spec.method.options.items() if name.endswith("penalty_anneal_iters")]
-    return any(jump < step for jump in jumps for step in record.steps[1:2])
+    return any(jump < step for jump in _jumps(record) for step in record.steps[1:2])
+
+
+def _notes_on_choices(
+    study: Study, card: MethodCard, chosen: Sequence[Choice], store: Store
+) -> tuple[str, ...]:
+    """Where a selected model is not quite what the row's name suggests."""
+    notes = []
+    early = any(c.record.steps[c.checkpoint] <= jump for c in chosen for jump in _jumps(c.record))
+    if early and study.scale != "smoke":
+        notes.append("in one seed or more, selection picked a checkpoint that precedes its full penalty")
+    if card.trains_as and any(
+        _find(store, replace(c.record.spec, probes=())).scores != c.record.scores for c in chosen
+    ):
+        notes.append("scored in a second training of its base method's run, which rounded differently")
+    return tuple(notes)
 
 
 def _notes(study: Study, card: MethodCard, records: Sequence[Record]) -> tuple[str, ...]:

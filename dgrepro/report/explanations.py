@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dgrepro.errors import check_name
+from dgrepro.errors import UsageError, check_name
 from dgrepro.experiments import EXPERIMENTS
 from dgrepro.report.canvas import BLUE, ORANGE, as_rgb, finish, panels, styled
 from dgrepro.report.cells import Cell
@@ -13,7 +13,7 @@ from dgrepro.report.details import first_stages
 from dgrepro.report.findings import HARD, against_guessing, cell_of, listed, qualified, versus
 from dgrepro.report.markup import Output, grid, prose
 from dgrepro.report.table import Table
-from dgrepro.runs.study import Study
+from dgrepro.runs.study import Study, cards_of, own_rule, rule_of
 from dgrepro.stats import estimate
 
 _FACTORS = {"spurious": "spurious factor", "true-class": "true class"}
@@ -21,11 +21,22 @@ _FACTORS = {"spurious": "spurious factor", "true-class": "true class"}
 
 def study(dataset: str, **choices: Any) -> Study:
     known = [name.removeprefix("explanations/") for name in EXPERIMENTS if name.startswith("explanations/")]
-    return Study(f"explanations/{check_name(dataset, known, 'data set')}", **choices)
+    chosen = Study(f"explanations/{check_name(dataset, known, 'data set')}", **choices)
+    if others := [card.label for card in cards_of(chosen) if rule_of(chosen, card) != own_rule(card)]:
+        raise UsageError(
+            f"The pictures are of the checkpoint that each method's own rule selects, and {chosen.selection} "
+            f"is not that of {listed(others)}. Leave out selection."
+        )
+    return chosen
 
 
 def answer(table: Table) -> str:
-    sentences = [f"With the default hyperparameters, {versus(table, 'drm', 'erm', HARD)}."]
+    how = (
+        "After a search"
+        if any(cell.draws > 1 for cell in table.cells)
+        else "With the default hyperparameters"
+    )
+    sentences = [f"{how}, {versus(table, 'drm', 'erm', HARD)}."]
     if drm := cell_of(table, "drm", HARD):
         sentences.append(against_guessing(drm))
     if found := _representations(table):

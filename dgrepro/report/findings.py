@@ -8,7 +8,7 @@ from dgrepro.report.cells import REDUCED, UNJUDGED, Cell
 from dgrepro.report.markup import Output, bullets, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.estimate import duration
-from dgrepro.selection import RULES
+from dgrepro.selection import RULES, Choice
 from dgrepro.stats import Estimate
 
 HARD, TARGET = "-90%", "target"
@@ -94,8 +94,32 @@ def colored_mnist(table: Table, plain: Table, defaults: Table, full_size: Table)
             )
         )
     if table.study.scale == "laptop" and (full := cell_of(full_size, "drm", HARD)):
-        sentences.append(f"One run of DRM at full size, with no search, scores {_mean(full):.1f}%.")
+        sentences.append(f"One run of DRM at full size, with no search, {_peak_and_end(full)}.")
     return qualified(table, *sentences)
+
+
+def cost_of_size(small: Table, full_size: Table) -> Output:
+    """Both tables have ERM and DRM on -90%, with the default hyperparameters."""
+    sentences = []
+    for method in ("drm", "erm"):
+        if (full := cell_of(full_size, method, HARD)) and (cell := cell_of(small, method, HARD)):
+            low, high = min(cell.values.values()), max(cell.values.values())
+            sentences.append(
+                f"At full size {full.label} {_peak_and_end(full)}. "
+                f"At laptop scale its selected checkpoints score from {low:.1f}% to {high:.1f}%."
+            )
+    return prose(*sentences or ["There are no records of both sizes yet to compare."])
+
+
+def _peak_and_end(cell: Cell) -> str:
+    """Of a cell's first seed."""
+    choice = next(iter(cell.chosen.values()))
+    steps = choice.record.steps
+    last = Choice(choice.record, len(steps) - 1, 0.0)
+    return (
+        f"scores {100 * choice.test_accuracy:.1f}% at the selected step, {steps[choice.checkpoint]:,}, "
+        f"and {100 * last.test_accuracy:.1f}% at the last, {steps[-1]:,}"
+    )
 
 
 def selection(plain: Table, balanced: Table, defaults: Table) -> Output:
@@ -131,13 +155,13 @@ def slab(table: Table, control: Table) -> str:
     )
 
 
-def against_guessing(cell: Cell) -> str:
+def against_guessing(cell: Cell, otherwise: str = "Guessing scores 50%.") -> str:
     found = cell.estimate
     if found and found.low is not None and found.high is not None and found.low <= 50 <= found.high:
         return (
             f"{cell.label}'s own interval, {found.low:.1f} to {found.high:.1f}, includes the 50% of guessing."
         )
-    return "Guessing scores 50%."
+    return otherwise
 
 
 def verdicts(cells: Sequence[Cell], noun: str) -> list[str]:

@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Sequence
 
 from dgrepro.errors import check_name
+from dgrepro.published import SPREADS
 from dgrepro.report.cells import UNJUDGED, Cell, first_stage, hparams_of
 from dgrepro.report.table import Table, caption, title
 from dgrepro.runs.study import declaration, setup_of
@@ -66,7 +67,11 @@ def csv_row(table: Table, cell: Cell) -> dict[str, object]:
         first, *others = cell.published
         quoted = f", quoting {first.quoted_from}" if first.quoted_from else ""
         row |= {"published": first.mean, "source": f"{first.source}, Table {first.table}{quoted}"}
-        notes += [f"{other.source} (second-hand): {other.mean}" for other in others]
+        if first.spread_text:
+            notes.append(
+                f"printed as {first.text}, with {SPREADS.get(first.spread_kind, 'a spread of unknown kind')}"
+            )
+        notes += [f"{other.source} (second-hand): {other.text}" for other in others]
     return row | {"note": "; ".join(notes)}
 
 

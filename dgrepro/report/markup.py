@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from dgrepro.published import SPREADS
 from dgrepro.report.cells import UNJUDGED, Cell
 from dgrepro.report.formats import search_size
 from dgrepro.report.table import Table, caption, title
@@ -73,13 +74,17 @@ def entry(cell: Cell) -> str:
     for figure in cell.published:
         verdict = cell.verdict_on(figure)
         badge = "" if verdict in UNJUDGED else f' <span class="verdict {verdict}">{verdict}</span>'
-        lines.append(f"<small>[{figure.mean:.1f}]{badge}</small>")
+        lines.append(f"<small><span>[{figure.text}]</span>{badge}</small>")
     return "<br>".join(lines)
 
 
 def brackets(cells: Sequence[Cell]) -> str:
-    sources = dict.fromkeys(figure.source for cell in cells for figure in cell.published)
-    return f"In brackets: the {', then the '.join(sources)}." if sources else ""
+    found = [figure for cell in cells for figure in cell.published]
+    if not (sources := dict.fromkeys(figure.source for figure in found)):
+        return ""
+    kinds = " or ".join(words for kind, words in SPREADS.items() if any(f.spread_kind == kind for f in found))
+    spread = f" Where its kind is known, a printed ± is {kinds}, not a 95% interval." * bool(kinds)
+    return f"In brackets: the {', then the '.join(sources)}, as printed.{spread}"
 
 
 def frame(heading: str, rows: Sequence[Sequence[str]], remarks: Sequence[str], as_csv: str) -> str:

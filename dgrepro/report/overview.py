@@ -5,12 +5,12 @@ from html import escape
 from statistics import fmean
 
 from dgrepro.data import DATASETS
-from dgrepro.report import figures
+from dgrepro.report import details, figures
 from dgrepro.report.canvas import BLUE, GREY, ORANGE, finish, panels, styled
 from dgrepro.report.cells import Cell, command
-from dgrepro.report.findings import SMOKE, count, listed, qualified, versus
+from dgrepro.report.findings import SMOKE, against_guessing, cell_of, count, listed, qualified, versus
 from dgrepro.report.formats import as_csv
-from dgrepro.report.markup import Output, brackets, entry, folded, frame, prose, table_html
+from dgrepro.report.markup import Output, brackets, bullets, entry, folded, frame, prose, table_html
 from dgrepro.report.summary import ALL, SETTINGS, WORST, Summary
 from dgrepro.report.table import Table
 from dgrepro.runs.study import setup_of
@@ -21,34 +21,62 @@ def answer(summary: Summary) -> str:
     """DRM against ERM on each data set that has both, in the first of the summary's settings."""
     setting, scale = SETTINGS[summary.number][0], _scale(summary)
     sentences, lacking = [], []
-    for name, table in summary.tables.items():
-        cells = summary.columns[name, setting]
-        if {"drm", "erm"} <= {cell.method for cell in cells if cell.values}:
-            compared = versus(Table(table.study, tuple(cells)), "drm", "erm", setting)
-            sentences.append(f"On {_regime(summary, name)}, {compared}.")
-        else:
+    # Table 2's chapter asks about the other data sets, so they come first.
+    exception = "colored-mnist" if setting != WORST else ""
+    for name in sorted(summary.tables, key=lambda name: name == exception):
+        column = _column(summary, name)
+        if not ((drm := cell_of(column, "drm", setting)) and cell_of(column, "erm", setting)):
             lacking.append(_title(name))
+            continue
+        where = _regime(summary, name) + ", where a correlation does reverse" * (name == exception)
+        sentences.append(f"On {where}, {versus(column, 'drm', 'erm', setting)}.")
+        if setting == WORST:
+            sentences += [_against_best(summary, name, "There"), against_guessing(drm, otherwise="")]
     if len(lacking) < len(summary.tables):
         which = "each method's worst domain" if setting == WORST else "averages over held-out domains"
         sentences.append(f"These are {which}, at {scale} scale.")
     if lacking:
-        sentences.append(f"DRM is not yet compared with ERM on {listed(lacking)}.")
+        sentences.append(f"DRM is not yet compared with ERM on every domain of {listed(lacking)}.")
+    if exception and (gaps := _printed_gaps(summary, exception)):
+        sentences.append(
+            f"In the paper's own table, DRM minus ERM averages {fmean(gaps):+.1f} points "
+            "without Colored MNIST."
+        )
     return qualified(next(iter(summary.tables.values())), *sentences)
 
 
 def against_baselines(summary: Summary) -> Output:
     """Where DRM stands among the baselines that have a result."""
-    setting, sentences = SETTINGS[summary.number][0], []
-    for name in summary.tables:
-        cells = summary.columns[name, setting]
-        drm, best = _leaders(cells, _ours)
-        if drm and best:
-            ran = sum(bool(cell.values) for cell in cells) - 1
-            sentences.append(
-                f"On {_regime(summary, name)}, {ran} of {count(len(cells) - 1, 'baseline')} ran; "
-                f"the best is {best.label} at {_ours(best):.1f}%, against DRM's {_ours(drm):.1f}%."
-            )
-    return prose(*sentences or ["No data set has results of DRM and of a baseline yet."])
+    sentences = [_against_best(summary, name, f"On {_regime(summary, name)}") for name in summary.tables]
+    if not any(sentences):
+        return prose("No data set has results of DRM and of a baseline yet.")
+    return bullets([sentence for sentence in sentences if sentence])
+
+
+def _against_best(summary: Summary, name: str, where: str) -> str:
+    column = _column(summary, name)
+    drm, best = _leaders(column.cells, _ours)
+    if not (drm and best):
+        return ""
+    ran = sum(bool(cell.values) for cell in column.cells if not cell.method.startswith("drm"))
+    peeks = f" {best.label} looks at test inputs." * any("at test inputs" in note for note in best.notes)
+    return (
+        f"{where}, against the best of the {count(ran, 'baseline')} that ran, "
+        f"{versus(column, 'drm', best.method, drm.setting)}.{peeks}"
+    )
+
+
+def _column(summary: Summary, name: str) -> Table:
+    return Table(summary.tables[name].study, tuple(summary.columns[name, SETTINGS[summary.number][0]]))
+
+
+def _printed_gaps(summary: Summary, without: str) -> list[float]:
+    means = [
+        {cell.method: cell.published[0].mean for cell in _column(summary, name).cells if cell.published}
+        for name in summary.tables
+        if name != without
+    ]
+    return [each["drm"] - each["erm"] for each in means if {"drm", "erm"} <= each.keys()]
 
 
 @styled
@@ -104,6 +132,7 @@ def table(summary: Summary) -> Output:
         for name, found in summary.tables.items()
         if (note := setup_of(found.study).note) and any(cell.values for cell in found.cells)
     )
+    remarks += _notes(summary)
     remarks += (
         [f"Selection: {RULES[rule]}."]
         if (rule := next(iter(summary.tables.values())).study.selection)
@@ -117,11 +146,29 @@ def table(summary: Summary) -> Output:
     return Output(text, frame(heading, [["method", *head], *rows], remarks, text))
 
 
+def _notes(summary: Summary) -> list[str]:
+    """What qualifies a result in its own table qualifies it here."""
+    places: dict[str, dict[str, list[str]]] = {}  # data sets, by note and by the rows that have it
+    for name in summary.tables:
+        cells = [
+            c for setting in SETTINGS[summary.number] for c in summary.columns[name, setting] if c.values
+        ]
+        for note in dict.fromkeys(note for cell in cells for note in cell.notes):
+            labels = list(dict.fromkeys(cell.label for cell in cells if note in cell.notes))
+            rows = "All results" if labels[1:] and all(note in c.notes for c in cells) else ", ".join(labels)
+            places.setdefault(note, {}).setdefault(rows, []).append(_title(name))
+    return [
+        "; ".join(f"{rows} on {listed(names)}" for rows, names in where.items()) + f": {note}"
+        for note, where in places.items()
+    ]
+
+
 def dataset(summary: Summary, name: str) -> list[Output | Table]:
-    """One data set's plot and table. With no result, the published figures are folded away."""
+    """One data set's plot, table and paired gaps. With no result, the published figures are folded away."""
     found = summary.tables[name]
     if any(cell.values for cell in found.cells):
-        return [figures.accuracy(found), found]
+        gaps = details.gaps(found)
+        return [figures.accuracy(found), found, Output(gaps.text, folded("Show the gaps to ERM", gaps.html))]
     return [
         prose(f"Not run at {found.study.scale} scale. To fill it: {command(found.study)}"),
         Output(str(found), folded("Show the published figures", table_html(found))),

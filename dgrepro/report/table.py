@@ -7,7 +7,7 @@ from typing import Any
 
 from dgrepro.errors import check_name
 from dgrepro.experiments import Setup
-from dgrepro.published import CAVEATS
+from dgrepro.published import CAVEATS, figures
 from dgrepro.record import Record
 from dgrepro.report.cells import AVERAGE, Cell, average, cell, quoted_cells
 from dgrepro.runs.store import Store, store_or_default
@@ -149,7 +149,21 @@ def caption(table: Table) -> list[str]:
     for (source, origin), cells in quoting.items():
         lines.append(f"The {source} took its figures{_who(printed, cells, ' for {}', True)} from {origin}.")
     sources = dict.fromkeys(f.source for c in table.cells for f in c.published)
-    return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
+    return [*lines, *_slips(printed), *(CAVEATS[source] for source in sources if source in CAVEATS)]
+
+
+def _slips(table: Table) -> list[str]:
+    """A misprinted cell would otherwise pass for a gap to ours, or earn a verdict."""
+    from dgrepro.report.audit.checks import averages
+
+    experiment, dataset = declaration(table.study), setup_of(table.study).dataset.name
+    labels = {c.method: c.label for c in table.cells if c.published}
+    own = [f for f in figures(experiment.paper) if (f.table, f.dataset) == (experiment.table, dataset)]
+    return [
+        f"The {check.source} may have a slip in its row for {labels[check.figures[0].method]}. {check.words}"
+        for check in averages([f for f in own if f.method in labels])
+        if not check.agrees
+    ]
 
 
 def _unequal_searches(table: Table) -> list[str]:

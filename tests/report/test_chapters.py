@@ -10,7 +10,7 @@ import pytest
 from nbformat.v4 import new_notebook
 
 from dgrepro import Store, Study, UsageError, plan, table
-from dgrepro.report import book, details, figures, findings, markup, overview, summary
+from dgrepro.report import book, details, explanations, figures, findings, markup, overview, summary
 from dgrepro.report.catalogue import all_cells
 from tests.support import add, made_up
 
@@ -69,6 +69,19 @@ def test_a_run_is_read_at_both_selected_checkpoints_and_at_the_last(store):
     shown = details.by_size([table(study, store) for study in (replace(full, scale="laptop"), full)], "-90%")
     assert "DRM,paper,0,66.0 (2),10.0 (1),37.0 (3)" in shown.text
     assert "laptop" not in shown.text
+    small = replace(full, scale="laptop", seeds=2)
+    fill(store, small, lambda spec: 50 + 10 * spec.seed)
+    both = (replace(study, methods="erm,drm") for study in (small, full))
+    assert findings.cost_of_size(*(table(study, store) for study in both)).text == (
+        "At full size DRM scores 66.0% at the selected step, 2, and 37.0% at the last, 3. "
+        "At laptop scale its selected checkpoints score from 50.0% to 60.0%."
+    )
+
+
+def test_pictures_are_not_set_beside_the_accuracy_of_another_checkpoint():
+    with pytest.raises(UsageError, match="validation is not that of DRM"):
+        explanations.study("colored-mnist", selection="validation")
+    assert explanations.study("colored-mnist", methods="erm", selection="validation").methods == ("erm",)
 
 
 def test_the_nearer_rule_is_found_for_each_source(store):
@@ -110,10 +123,25 @@ def test_the_mean_of_table_2_needs_all_seven_data_sets(store):
     assert [cell.notes for cell in partial.columns["all", "average"]] == 2 * [
         ("needs every data set, and lacks domainnet",)
     ]
-    assert overview.answer(partial).endswith("DRM is not yet compared with ERM on DomainNet.")
+    assert overview.answer(partial).endswith(
+        "DRM is not yet compared with ERM on every domain of DomainNet. "
+        "In the paper's own table, DRM minus ERM averages +0.1 points without Colored MNIST."
+    )
     fill(store, last, lambda spec: 95)
     erm, _ = summary.summarise("2", studies, store).columns["all", "average"]
     assert (erm.estimate.mean, erm.published[0].mean) == (pytest.approx(65), 66.6)
+
+
+def test_a_summary_gives_the_paired_gap_to_the_best_baseline_and_keeps_its_caveat(store):
+    studies = summary.studies("1", "dsprites", scale="smoke", methods="erm,arm,drm")
+    scores = {"erm": [10, 12], "arm": [20, 30], "drm": [45, 55]}
+    fill(store, studies["dsprites"], lambda spec: scores[spec.method.name][spec.seed])
+    found = summary.summarise("1", studies, store)
+    assert (
+        "best of the 2 baselines that ran, DRM scores 50.0% and ARM 25.0%: a gain of 25.0 points "
+        "(95% interval 25.0 to 25.0, 2 seeds). ARM looks at test inputs. DRM's own interval"
+    ) in overview.answer(found)
+    assert "<li>ARM on dSprites: looks at test inputs" in overview.table(found).html
 
 
 def test_a_wrong_data_set_is_refused():
@@ -136,7 +164,9 @@ def test_a_table_in_html_carries_its_csv(store):
     fill(store, HARD, lambda spec: 60 + spec.seed)
     results = table(HARD, store)
     html = results._repr_html_()
-    assert "<b>61.0 ± 2.5</b><br><small>[69.7]</small>" in html
+    assert "<b>61.0 ± 2.5</b><br><small><span>[69.7 ± 1.5]</span></small>" in html
+    assert "a printed ± is a standard error, not a 95% interval" in html
+    assert "printed as 69.7 ± 1.5, with a standard error" in results.render("csv")
     assert b64decode(re.search(r'base64,([^"]*)', html)[1]).decode() == results.render("csv")
 
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -77,6 +78,35 @@ def test_a_method_published_under_its_own_protocol_is_never_judged(store):
 def test_a_penalty_that_precedes_every_trained_checkpoint_is_noted(name, noted):
     cells = table(Study(name, seeds=1)).cells
     assert {cell.method for cell in cells if "before the jump" in " ".join(cell.notes)} == noted
+
+
+@pytest.mark.parametrize(("validation", "noted"), [([0.9, 0.5], True), ([0.5, 0.9], False)])
+def test_a_checkpoint_chosen_before_the_full_penalty_is_noted(store, validation, noted):
+    study = Study(CMNIST, methods="irm", held_out="+90%", seeds=1, draws=1)
+    (spec,) = plan(study)
+    jump = spec.method.options["irm_penalty_anneal_iters"]
+    add(store, replace(made_up(spec, validation, [0.5, 0.5]), steps=[jump, jump + 1]))
+    assert ("precedes its full penalty" in " ".join(table(study, store).cells[0].notes)) == noted
+
+
+@pytest.mark.parametrize(("again", "noted"), [(0.9, False), (0.8, True)])
+def test_t3a_says_when_its_run_is_not_the_one_in_erms_row(store, again, noted):
+    study = Study("drm/rotated-mnist", methods="erm,t3a", held_out="0", seeds=1)
+    (spec,) = plan(study)
+    probed = made_up(spec, test=[again], probes={"t3a": {"0": 0.5, "supports": 20}})
+    add(store, probed, made_up(replace(spec, probes=()), test=[0.9]))
+    assert ("second training" in " ".join(table(study, store).cell("t3a", "0").notes)) == noted
+
+
+def test_a_row_whose_printed_cells_miss_their_average_is_named(store):
+    def slips(**choices):
+        shown = " ".join(str(table(Study("drm/rotated-mnist", **choices), store)).split())
+        return re.findall(
+            r"may have a slip in its row for (\w+)\. The average is printed as ([\d.]+),", shown
+        )
+
+    assert slips() == slips(methods="dann", held_out="45") == [("DANN", "97.8")]
+    assert slips(methods="erm") == []
 
 
 def test_the_chosen_hyperparameters_include_the_first_stages():

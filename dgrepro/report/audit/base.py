@@ -58,10 +58,6 @@ def row_name(figure: Figure) -> str:
     return f"{label(figure.method)} on {title(figure.dataset)}"
 
 
-def shown(figure: Figure) -> str:
-    return f"{figure.mean_text} ± {figure.spread_text}" if figure.spread_text else figure.mean_text
-
-
 def tables(*found: Figure) -> str:
     numbers = list(dict.fromkeys(figure.table for figure in found))
     return f"Table{'s' * (len(numbers) > 1)} {' and '.join(numbers)}"

@@ -16,7 +16,6 @@ from dgrepro.report.audit.base import (
     grouped,
     label,
     row_name,
-    shown,
     tables,
     title,
 )
@@ -119,7 +118,7 @@ def _apart(a: Figure, b: Figure) -> tuple[bool, float]:
 def _same(kind: str, a: Figure, b: Figure) -> Check:
     agrees, gap = _apart(a, b)
     other = f"Table {b.table}" if a.source == b.source else f"the {b.source}"
-    words = f"Table {a.table} has {shown(a)} ({a.setting}), and {other} has {shown(b)}"
+    words = f"Table {a.table} has {a.text} ({a.setting}), and {other} has {b.text}"
     words += "." if a.setting == b.setting else f" ({b.setting})."
     if kind == "twice" and not agrees and not (a.quoted_from or b.quoted_from):
         apart = combined([(1, a), (-1, b)])
@@ -133,7 +132,7 @@ def _repeat(rows: Sequence[Sequence[Figure]]) -> Check:
     first = rows[0]
     chance = prod(map(_coincidence, first)) ** (len(rows) - 1)
     several = len({f.dataset for f in first}) > 1
-    cells = [f"{shown(f)} on {f'{title(f.dataset)} ' * several}{f.setting}" for f in first]
+    cells = [f"{f.text} on {f'{title(f.dataset)} ' * several}{f.setting}" for f in first]
     subject = listed([label(row[0].method) for row in rows]) + f" on {title(first[0].dataset)}" * (
         not several
     )

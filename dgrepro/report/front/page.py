@@ -170,10 +170,14 @@ def _escape(found: Evidence) -> str:
     (paper,) = printed("drm", "3", "colored-mnist", "drm", HARD)
     study = Study("drm/colored-mnist", scale=found.scale, methods="drm", held_out=HARD)
     (searched,) = table(study, found.store).cells
-    also = f"; with one, DRM scores {searched.estimate:.1f}" if searched.values and searched.draws > 1 else ""
+    also = ""
+    if searched.values and searched.draws > 1:
+        size = f"{count(len(searched.values), 'seed')} of {searched.draws} hyperparameter draws"
+        also = f"; {size} give DRM {searched.estimate:.1f}"
     return (
         f"With Colored MNIST's colours reversed, DRM scores {drm.estimate:.1f} and ERM {erm.estimate:.1f}. "
-        f"That is with no search{also}. Guessing scores 50, and the paper has {paper.mean:.1f}."
+        f"That is {count(len(drm.values), 'seed')} with no search{also}. "
+        f"Guessing scores 50, and the paper has {paper.mean:.1f}."
     )
 
 
@@ -190,6 +194,7 @@ def _elsewhere(found: Evidence) -> str:
         [
             f"By the paper's own tables, its gap to ERM on DomainBed without Colored MNIST is {theirs}.",
             *base.told(contrast("In our runs, it", where, "drm", "erm")),
+            "PACS is a weak test, since its unequal classes leave most examples without a partner.",
         ]
     )
 
