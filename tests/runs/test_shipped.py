@@ -6,6 +6,7 @@ import pytest
 
 from dgrepro import Store, Study, UsageError, plan, table
 from dgrepro.paths import SHIPPED, data_root
+from dgrepro.report.summary import methods_of
 from dgrepro.runs import verify
 from dgrepro.runs.ship import is_reportable, ship
 from dgrepro.runs.store import shipped_shelf
@@ -26,7 +27,11 @@ def test_every_shipped_record_is_of_todays_code_and_a_clean_commit():
 
 @pytest.mark.parametrize(
     ("study", "seeds"),
-    [(Study("matchdg/slab"), 10), (Study("drm/colored-mnist"), 3), (Study("drm/dsprites"), 3)],
+    [
+        (Study("matchdg/slab"), 10),
+        *((Study(f"drm/{name}"), 3) for name in ("colored-mnist", "dsprites", "rotated-mnist")),
+        (Study("drm/pacs", methods=[name for name in methods_of("2") if name != "arm"]), 3),
+    ],
 )
 def test_the_headline_tables_are_shipped_whole(study, seeds):
     assert {len(cell.values) for cell in table(study).cells} == {seeds}
