@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from html import escape
-from statistics import fmean
+from statistics import fmean, median
 
 from dgrepro.data import DATASETS
 from dgrepro.report import details, figures
 from dgrepro.report.canvas import BLUE, GREY, ORANGE, finish, panels, styled
-from dgrepro.report.cells import Cell, command
+from dgrepro.report.cells import AVERAGE, Cell, command
 from dgrepro.report.findings import SMOKE, against_guessing, cell_of, count, listed, qualified, versus
 from dgrepro.report.formats import as_csv
 from dgrepro.report.markup import Output, brackets, bullets, entry, folded, frame, prose, table_html
@@ -15,6 +15,8 @@ from dgrepro.report.summary import ALL, SETTINGS, WORST, Summary
 from dgrepro.report.table import Table
 from dgrepro.runs.study import setup_of
 from dgrepro.selection import RULES
+
+FAR_BELOW = 30  # points of accuracy
 
 
 def answer(summary: Summary) -> str:
@@ -36,7 +38,7 @@ def answer(summary: Summary) -> str:
         which = "each method's worst domain" if setting == WORST else "averages over held-out domains"
         sentences.append(f"These are {which}, at {scale} scale.")
     if lacking:
-        sentences.append(f"DRM is not yet compared with ERM on every domain of {listed(lacking)}.")
+        sentences.append(f"Runs are missing to compare DRM with ERM on {listed(lacking)}.")
     if exception and (gaps := _printed_gaps(summary, exception)):
         sentences.append(
             f"In the paper's own table, DRM minus ERM averages {fmean(gaps):+.1f} points "
@@ -168,11 +170,23 @@ def dataset(summary: Summary, name: str) -> list[Output | Table]:
     found = summary.tables[name]
     if any(cell.values for cell in found.cells):
         gaps = details.gaps(found)
-        return [figures.accuracy(found), found, Output(gaps.text, folded("Show the gaps to ERM", gaps.html))]
+        return [*_plot(found), found, Output(gaps.text, folded("Show the gaps to ERM", gaps.html))]
     return [
         prose(f"Not run at {found.study.scale} scale. To fill it: {command(found.study)}"),
         Output(str(found), folded("Show the published figures", table_html(found))),
     ]
+
+
+def _plot(found: Table) -> list[Output]:
+    """One collapsed row would stretch the axes until the others could not be told apart."""
+    means = {
+        cell.method: _ours(cell) or 0.0 for cell in found.cells if cell.setting == AVERAGE and cell.values
+    }
+    far = [name for name, mean in means.items() if mean < median(means.values()) - FAR_BELOW]
+    plot = figures.accuracy(Table(found.study, tuple(c for c in found.cells if c.method not in far)))
+    names = listed([found.cell(name, AVERAGE).label for name in far])
+    why = f"The plot leaves out {names}, over {FAR_BELOW} points below the median average. The table has every row."
+    return [plot, prose(why)] if far else [plot]
 
 
 def _leaders(cells: Sequence[Cell], score: Callable[[Cell], float | None]) -> tuple[Cell | None, Cell | None]:

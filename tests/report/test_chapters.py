@@ -124,7 +124,7 @@ def test_the_mean_of_table_2_needs_all_seven_data_sets(store):
         ("needs every data set, and lacks domainnet",)
     ]
     assert overview.answer(partial).endswith(
-        "DRM is not yet compared with ERM on every domain of DomainNet. "
+        "Runs are missing to compare DRM with ERM on DomainNet. "
         "In the paper's own table, DRM minus ERM averages +0.1 points without Colored MNIST."
     )
     fill(store, last, lambda spec: 95)
@@ -142,6 +142,15 @@ def test_a_summary_gives_the_paired_gap_to_the_best_baseline_and_keeps_its_cavea
         "(95% interval 25.0 to 25.0, 2 seeds). ARM looks at test inputs. DRM's own interval"
     ) in overview.answer(found)
     assert "<li>ARM on dSprites: looks at test inputs" in overview.table(found).html
+
+
+@pytest.mark.parametrize(("irm", "left_out"), [(59, True), (61, False)])
+def test_a_collapsed_row_leaves_the_plot_with_a_word_and_stays_in_the_table(store, irm, left_out):
+    studies = summary.studies("1", "dsprites", scale="smoke", methods="erm,irm,coral")
+    fill(store, studies["dsprites"], lambda spec: irm if spec.method.name == "irm" else 90)
+    _, *words, found, _ = overview.dataset(summary.summarise("1", studies, store), "dsprites")
+    assert ["leaves out IRM," in each.text for each in words] == [True] * left_out
+    assert found.methods == ["erm", "irm", "coral"]
 
 
 def test_a_wrong_data_set_is_refused():
