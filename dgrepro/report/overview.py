@@ -185,8 +185,8 @@ def _plot(found: Table) -> list[Output]:
     far = [name for name, mean in means.items() if mean < median(means.values()) - FAR_BELOW]
     plot = figures.accuracy(Table(found.study, tuple(c for c in found.cells if c.method not in far)))
     names = listed([found.cell(name, AVERAGE).label for name in far])
-    why = f"The plot leaves out {names}, over {FAR_BELOW} points below the median average. The table has every row."
-    return [plot, prose(why)] if far else [plot]
+    why = f"The plot leaves out {names}, over {FAR_BELOW} points below the median average."
+    return [plot, prose(why, "The table has every row.")] if far else [plot]
 
 
 def _leaders(cells: Sequence[Cell], score: Callable[[Cell], float | None]) -> tuple[Cell | None, Cell | None]:
