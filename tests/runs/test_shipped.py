@@ -29,7 +29,8 @@ def test_every_shipped_record_is_of_todays_code_and_a_clean_commit():
     ("study", "seeds"),
     [
         (Study("matchdg/slab"), 10),
-        *((Study(f"drm/{name}"), 3) for name in ("colored-mnist", "dsprites", "rotated-mnist")),
+        (Study("drm/dsprites"), 3),
+        *((Study(f"drm/{name}", methods=methods_of("2")), 3) for name in ("colored-mnist", "rotated-mnist")),
         (Study("drm/pacs", methods=[name for name in methods_of("2") if name != "arm"]), 3),
     ],
 )
