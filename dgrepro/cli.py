@@ -143,7 +143,7 @@ def table_command(
     if text := chosen_hparams(tables) if hparams else render(tables, format):
         print(text)
     else:
-        print("Nothing has been selected, because these cells have no records yet.", file=sys.stderr)
+        print("These cells have no result. Without --hparams, the table says why.", file=sys.stderr)
 
 
 @app.command("compare")

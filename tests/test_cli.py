@@ -35,7 +35,7 @@ def test_the_whole_report_as_csv_needs_no_data(no_data):
 
 def test_hyperparameters_of_an_empty_table_are_explained():
     result = dgrepro("table", "drm/vlcs", "--hparams")
-    assert (result.returncode, result.stdout, "no records yet" in result.stderr) == (0, "", True)
+    assert (result.returncode, result.stdout, "no result" in result.stderr) == (0, "", True)
 
 
 @pytest.mark.parametrize(("command", "column"), [("audit", "finding"), ("claims", "words")])

@@ -22,6 +22,11 @@ UNJUDGED = NOT_RUN, REDUCED, QUOTED = "not run", "reduced", "quoted"
 TEST_BATCH_NOTE = (
     "batch norm uses the statistics of the test batch, as in the authors' code, and so looks at test inputs"
 )
+_EARLY_NOTE = "in one seed or more, selection picked a checkpoint from before its penalty reaches full weight"
+_RETRAINED_NOTE = (
+    "scored in a second training of its base method's run, with other rounding, so its gap to that row "
+    "includes the difference between the two trainings"
+)
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,7 @@ def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
     """The mean over settings, taken within each seed that has them all."""
     seeds = [seed for seed in cells[0].values if all(seed in c.values for c in cells)]
     records = tuple(record for c in cells for record in c.records if record.spec.seed in seeds)
+    carried = [n for n in (_EARLY_NOTE, _RETRAINED_NOTE, TEST_BATCH_NOTE) if any(n in c.notes for c in cells)]
     return replace(
         cells[0],
         setting=AVERAGE,
@@ -144,7 +150,7 @@ def average(study: Study, card: MethodCard, cells: Sequence[Cell]) -> Cell:
         draws=min(c.draws for c in cells),
         published=_published(study, card, AVERAGE),
         whole=all(c.whole for c in cells),
-        notes=(*_notes(study, card, records), *{TEST_BATCH_NOTE}.intersection(cells[0].notes))
+        notes=(*_notes(study, card, records), *carried)
         if seeds
         else min(cells, key=lambda c: len(c.values)).notes,
         chosen={},
@@ -259,11 +265,11 @@ def _notes_on_choices(
     notes = []
     early = any(c.record.steps[c.checkpoint] <= jump for c in chosen for jump in _jumps(c.record))
     if early and study.scale != "smoke":
-        notes.append("in one seed or more, selection picked a checkpoint that precedes its full penalty")
+        notes.append(_EARLY_NOTE)
     if card.trains_as and any(
         _find(store, replace(c.record.spec, probes=())).scores != c.record.scores for c in chosen
     ):
-        notes.append("scored in a second training of its base method's run, which rounded differently")
+        notes.append(_RETRAINED_NOTE)
     return tuple(notes)
 
 

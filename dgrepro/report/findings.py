@@ -103,10 +103,10 @@ def cost_of_size(small: Table, full_size: Table) -> Output:
     sentences = []
     for method in ("drm", "erm"):
         if (full := cell_of(full_size, method, HARD)) and (cell := cell_of(small, method, HARD)):
-            low, high = min(cell.values.values()), max(cell.values.values())
+            ends = dict.fromkeys(f"{end(cell.values.values()):.1f}%" for end in (min, max))
             sentences.append(
                 f"At full size {full.label} {_peak_and_end(full)}. "
-                f"At laptop scale its selected checkpoints score from {low:.1f}% to {high:.1f}%."
+                f"At laptop scale it scores {' to '.join(ends)} at the selected step."
             )
     return prose(*sentences or ["There are no records of both sizes yet to compare."])
 

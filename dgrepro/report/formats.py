@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dgrepro.errors import check_name
 from dgrepro.published import SPREADS
 from dgrepro.report.cells import UNJUDGED, Cell, first_stage, hparams_of
-from dgrepro.report.table import Table, caption, title
+from dgrepro.report.table import Table, caption, slips, title
 from dgrepro.runs.study import declaration, setup_of
 
 Grid = Sequence[Sequence[str]]  # its first row is the head
@@ -72,7 +72,7 @@ def csv_row(table: Table, cell: Cell) -> dict[str, object]:
                 f"printed as {first.text}, with {SPREADS.get(first.spread_kind, 'a spread of unknown kind')}"
             )
         notes += [f"{other.source} (second-hand): {other.text}" for other in others]
-    return row | {"note": "; ".join(notes)}
+    return row | {"note": "; ".join([*notes, *slips(table, cell)])}
 
 
 def search_size(cells: Sequence[Cell]) -> str:

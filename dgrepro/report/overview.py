@@ -8,37 +8,33 @@ from dgrepro.data import DATASETS
 from dgrepro.report import details, figures
 from dgrepro.report.canvas import BLUE, GREY, ORANGE, finish, panels, styled
 from dgrepro.report.cells import AVERAGE, Cell, command
-from dgrepro.report.findings import SMOKE, against_guessing, cell_of, count, listed, qualified, versus
+from dgrepro.report.findings import SMOKE, against_guessing, cell_of, listed, qualified, versus
 from dgrepro.report.formats import as_csv
-from dgrepro.report.markup import Output, brackets, bullets, entry, folded, frame, prose, table_html
+from dgrepro.report.markup import Output, brackets, entry, folded, frame, prose, table_html
 from dgrepro.report.summary import ALL, SETTINGS, WORST, Summary
-from dgrepro.report.table import Table
+from dgrepro.report.table import Table, precisions
 from dgrepro.runs.study import setup_of
 from dgrepro.selection import RULES
 
 FAR_BELOW = 30  # points of accuracy
+FEW_PARTNERS = ("pacs", "vlcs")  # their classes are so unequal that DRM is close to ERM
 
 
 def answer(summary: Summary) -> str:
-    """DRM against ERM on each data set that has both, in the first of the summary's settings."""
+    """DRM against ERM and the best baseline on each data set, in the first of the summary's settings."""
     setting, scale = SETTINGS[summary.number][0], _scale(summary)
-    sentences, lacking = [], []
     # Table 2's chapter asks about the other data sets, so they come first.
     exception = "colored-mnist" if setting != WORST else ""
-    for name in sorted(summary.tables, key=lambda name: name == exception):
-        column = _column(summary, name)
-        if not ((drm := cell_of(column, "drm", setting)) and cell_of(column, "erm", setting)):
-            lacking.append(_title(name))
-            continue
-        where = _regime(summary, name) + ", where a correlation does reverse" * (name == exception)
-        sentences.append(f"On {where}, {versus(column, 'drm', 'erm', setting)}.")
-        if setting == WORST:
-            sentences += [_against_best(summary, name, "There"), against_guessing(drm, otherwise="")]
-    if len(lacking) < len(summary.tables):
+    names = sorted(summary.tables, key=lambda name: name == exception)
+    told = {name: _compared(summary, name, name == exception) for name in names}
+    sentences = [sentence for each in told.values() for sentence in each]
+    if sentences:
         which = "each method's worst domain" if setting == WORST else "averages over held-out domains"
         sentences.append(f"These are {which}, at {scale} scale.")
-    if lacking:
-        sentences.append(f"Runs are missing to compare DRM with ERM on {listed(lacking)}.")
+    if lacking := [_title(name) for name in summary.tables if not told[name]]:
+        sentences.append(
+            f"There is no comparison on {listed(lacking)}: that needs DRM and a baseline on every domain."
+        )
     if exception and (gaps := _printed_gaps(summary, exception)):
         sentences.append(
             f"In the paper's own table, DRM minus ERM averages {fmean(gaps):+.1f} points "
@@ -47,25 +43,23 @@ def answer(summary: Summary) -> str:
     return qualified(next(iter(summary.tables.values())), *sentences)
 
 
-def against_baselines(summary: Summary) -> Output:
-    """Where DRM stands among the baselines that have a result."""
-    sentences = [_against_best(summary, name, f"On {_regime(summary, name)}") for name in summary.tables]
-    if not any(sentences):
-        return prose("No data set has results of DRM and of a baseline yet.")
-    return bullets([sentence for sentence in sentences if sentence])
-
-
-def _against_best(summary: Summary, name: str, where: str) -> str:
+def _compared(summary: Summary, name: str, exception: bool) -> list[str]:
     column = _column(summary, name)
     drm, best = _leaders(column.cells, _ours)
     if not (drm and best):
-        return ""
-    ran = sum(bool(cell.values) for cell in column.cells if not cell.method.startswith("drm"))
-    peeks = f" {best.label} looks at test inputs." * any("at test inputs" in note for note in best.notes)
-    return (
-        f"{where}, against the best of the {count(ran, 'baseline')} that ran, "
-        f"{versus(column, 'drm', best.method, drm.setting)}.{peeks}"
-    )
+        return []
+    first = cell_of(column, "erm", drm.setting) or best
+    where = _regime(summary, name) + ", where a correlation does reverse" * exception
+    sentences = [f"On {where}, {versus(column, 'drm', first.method, drm.setting)}."]
+    if name in FEW_PARTNERS:
+        sentences.append("That says little, since DRM adds few partners there.")
+    if best is not first:
+        ran = sum(bool(cell.values) for cell in column.cells if not cell.method.startswith("drm"))
+        peeks = ", which looks at test inputs" * any("at test inputs" in note for note in best.notes)
+        sentences.append(
+            f"Against the best of {ran} baselines{peeks}, {versus(column, 'drm', best.method, drm.setting)}."
+        )
+    return [*sentences, against_guessing(drm, otherwise="")] if drm.setting == WORST else sentences
 
 
 def _column(summary: Summary, name: str) -> Table:
@@ -134,7 +128,7 @@ def table(summary: Summary) -> Output:
         for name, found in summary.tables.items()
         if (note := setup_of(found.study).note) and any(cell.values for cell in found.cells)
     )
-    remarks += _notes(summary)
+    remarks += [*precisions(cells), *_notes(summary)]
     remarks += (
         [f"Selection: {RULES[rule]}."]
         if (rule := next(iter(summary.tables.values())).study.selection)
@@ -182,7 +176,9 @@ def _plot(found: Table) -> list[Output]:
     means = {
         cell.method: _ours(cell) or 0.0 for cell in found.cells if cell.setting == AVERAGE and cell.values
     }
-    far = [name for name, mean in means.items() if mean < median(means.values()) - FAR_BELOW]
+    far = [
+        name for name, mean in means.items() if mean < median(means.values()) - FAR_BELOW and len(means) > 2
+    ]
     plot = figures.accuracy(Table(found.study, tuple(c for c in found.cells if c.method not in far)))
     names = listed([found.cell(name, AVERAGE).label for name in far])
     why = f"The plot leaves out {names}, over {FAR_BELOW} points below the median average."

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from dgrepro.errors import check_name
 from dgrepro.experiments import Setup
@@ -23,6 +24,9 @@ from dgrepro.runs.study import (
 )
 from dgrepro.selection import RULES
 from dgrepro.stats import Estimate, estimate
+
+if TYPE_CHECKING:
+    from dgrepro.report.audit.base import Check
 
 
 @dataclass(frozen=True)
@@ -149,21 +153,26 @@ def caption(table: Table) -> list[str]:
     for (source, origin), cells in quoting.items():
         lines.append(f"The {source} took its figures{_who(printed, cells, ' for {}', True)} from {origin}.")
     sources = dict.fromkeys(f.source for c in table.cells for f in c.published)
-    return [*lines, *_slips(printed), *(CAVEATS[source] for source in sources if source in CAVEATS)]
+    lines += dict.fromkeys(line for each in printed.cells for line in slips(printed, each))
+    return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
 
 
-def _slips(table: Table) -> list[str]:
-    """A misprinted cell would otherwise pass for a gap to ours, or earn a verdict."""
-    from dgrepro.report.audit.checks import averages
-
+def slips(table: Table, cell: Cell) -> list[str]:
+    """A warning, if the cell's printed row misses its own average. Verdicts still take the row as printed."""
     experiment, dataset = declaration(table.study), setup_of(table.study).dataset.name
-    labels = {c.method: c.label for c in table.cells if c.published}
-    own = [f for f in figures(experiment.paper) if (f.table, f.dataset) == (experiment.table, dataset)]
     return [
-        f"The {check.source} may have a slip in its row for {labels[check.figures[0].method]}. {check.words}"
-        for check in averages([f for f in own if f.method in labels])
-        if not check.agrees
+        f"The {check.source}, or our copy of it, may have a slip in the row for {cell.label}. {check.words}"
+        for check in _missed_averages(experiment.paper, experiment.table, dataset)
+        if cell.published and check.figures[0].method == cell.method
     ]
+
+
+@cache
+def _missed_averages(paper: str, number: str, dataset: str) -> list["Check"]:
+    from dgrepro.report.audit.checks import averages  # the audit imports this module
+
+    own = [f for f in figures(paper) if (f.table, f.dataset) == (number, dataset)]
+    return [check for check in averages(own) if not check.agrees]
 
 
 def _unequal_searches(table: Table) -> list[str]:

@@ -74,7 +74,7 @@ def test_a_run_is_read_at_both_selected_checkpoints_and_at_the_last(store):
     both = (replace(study, methods="erm,drm") for study in (small, full))
     assert findings.cost_of_size(*(table(study, store) for study in both)).text == (
         "At full size DRM scores 66.0% at the selected step, 2, and 37.0% at the last, 3. "
-        "At laptop scale its selected checkpoints score from 50.0% to 60.0%."
+        "At laptop scale it scores 50.0% to 60.0% at the selected step."
     )
 
 
@@ -124,7 +124,7 @@ def test_the_mean_of_table_2_needs_all_seven_data_sets(store):
         ("needs every data set, and lacks domainnet",)
     ]
     assert overview.answer(partial).endswith(
-        "Runs are missing to compare DRM with ERM on DomainNet. "
+        "There is no comparison on DomainNet: that needs DRM and a baseline on every domain. "
         "In the paper's own table, DRM minus ERM averages +0.1 points without Colored MNIST."
     )
     fill(store, last, lambda spec: 95)
@@ -138,10 +138,14 @@ def test_a_summary_gives_the_paired_gap_to_the_best_baseline_and_keeps_its_cavea
     fill(store, studies["dsprites"], lambda spec: scores[spec.method.name][spec.seed])
     found = summary.summarise("1", studies, store)
     assert (
-        "best of the 2 baselines that ran, DRM scores 50.0% and ARM 25.0%: a gain of 25.0 points "
-        "(95% interval 25.0 to 25.0, 2 seeds). ARM looks at test inputs. DRM's own interval"
+        "best of 2 baselines, which looks at test inputs, DRM scores 50.0% and ARM 25.0%: a gain of 25.0 "
+        "points (95% interval 25.0 to 25.0, 2 seeds). DRM's own interval"
     ) in overview.answer(found)
     assert "<li>ARM on dSprites: looks at test inputs" in overview.table(found).html
+    for pair, baseline in (("erm,drm", "ERM 11.0%"), ("arm,drm", "ARM 25.0%")):
+        narrowed = summary.studies("1", "dsprites", scale="smoke", methods=pair)
+        text = overview.answer(summary.summarise("1", narrowed, store))
+        assert (text.count(f"DRM scores 50.0% and {baseline}"), "best of" in text) == (1, False)
 
 
 @pytest.mark.parametrize(("irm", "left_out"), [(59, True), (61, False)])

@@ -86,7 +86,7 @@ def test_a_checkpoint_chosen_before_the_full_penalty_is_noted(store, validation,
     (spec,) = plan(study)
     jump = spec.method.options["irm_penalty_anneal_iters"]
     add(store, replace(made_up(spec, validation, [0.5, 0.5]), steps=[jump, jump + 1]))
-    assert ("precedes its full penalty" in " ".join(table(study, store).cells[0].notes)) == noted
+    assert ("before its penalty reaches" in " ".join(table(study, store).cells[0].notes)) == noted
 
 
 @pytest.mark.parametrize(("again", "noted"), [(0.9, False), (0.8, True)])
@@ -102,11 +102,22 @@ def test_a_row_whose_printed_cells_miss_their_average_is_named(store):
     def slips(**choices):
         shown = " ".join(str(table(Study("drm/rotated-mnist", **choices), store)).split())
         return re.findall(
-            r"may have a slip in its row for (\w+)\. The average is printed as ([\d.]+),", shown
+            r"may have a slip in the row for (\w+)\. The average is printed as ([\d.]+),", shown
         )
 
     assert slips() == slips(methods="dann", held_out="45") == [("DANN", "97.8")]
     assert slips(methods="erm") == []
+    shown = table(Study("drm/rotated-mnist", methods="erm,dann", held_out="45"), store).render("csv")
+    assert ["slip" in row["note"] for row in csv.DictReader(shown.splitlines())] == [False, True]
+
+
+def test_an_average_keeps_the_notes_of_its_cells(store):
+    study = Study(CMNIST, methods="irm", seeds=1, draws=1)
+    for spec in plan(study):
+        validation = [0.9, 0.5] if spec.held_out == ("+80%",) else [0.5, 0.9]
+        add(store, replace(made_up(spec, validation, [0.5, 0.5]), steps=[41, 801]))
+    noted = [c.setting for c in table(study, store).cells if "before its penalty" in " ".join(c.notes)]
+    assert noted == ["+80%", "average"]
 
 
 def test_the_chosen_hyperparameters_include_the_first_stages():
