@@ -40,7 +40,8 @@ def check(record, name):
     assert len(record.losses) == 4
     assert all(math.isfinite(loss) for loss in record.losses)
     if probe := method_card("domainbed", name).probe:
-        assert tuple(record.probes[probe]) == record.spec.held_out
+        chosen = ("supports",) if probe == "t3a" else ()
+        assert tuple(record.probes[probe]) == (*record.spec.held_out, *chosen)
         assert all(0 <= accuracy <= 1 for accuracy in record.probes[probe].values())
 
 
