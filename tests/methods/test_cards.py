@@ -42,7 +42,7 @@ def check(record, name):
     if probe := method_card("domainbed", name).probe:
         chosen = ("supports",) if probe == "t3a" else ()
         assert tuple(record.probes[probe]) == (*record.spec.held_out, *chosen)
-        assert all(0 <= accuracy <= 1 for accuracy in record.probes[probe].values())
+        assert all(0 <= record.probes[probe][domain] <= 1 for domain in record.spec.held_out)
 
 
 def test_cards_and_objectives_agree():
