@@ -72,6 +72,11 @@ def choose_checkpoint(record: Record, rule: str, pairs: Sequence[Record] = ()) -
     return Choice(record, checkpoint, series[checkpoint] or 0.0)
 
 
+def last_checkpoint(record: Record) -> Choice:
+    """Where training ended, which no rule has scored."""
+    return Choice(record, len(record.steps) - 1, 0.0)
+
+
 def choose_run(choices: Sequence[Choice]) -> Choice:
     """The best of a search, given in order of draws. As in DomainBed, the last draw wins a tie."""
     return max(reversed(choices), key=lambda choice: choice.score)

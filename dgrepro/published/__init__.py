@@ -89,6 +89,11 @@ def printed(paper: str, table: str, dataset: str, method: str, setting: str) -> 
     return _index(paper).get((table, dataset, method, setting), ())
 
 
+def of_table(paper: str, table: str, dataset: str) -> list[Figure]:
+    """All that one table prints for a data set."""
+    return [f for f in figures(paper) if (f.table, f.dataset) == (table, dataset)]
+
+
 @cache
 def figures(paper: str) -> tuple[Figure, ...]:
     found = []

@@ -9,7 +9,7 @@ from dgrepro import plugins, stats
 from dgrepro.experiments import Setting
 from dgrepro.experiments.methods import METHODS
 from dgrepro.experiments.search import MethodCard
-from dgrepro.published import LABELS, Figure, figures, printed
+from dgrepro.published import LABELS, Figure, of_table, printed
 from dgrepro.record import Record
 from dgrepro.runs.plan import Trial, draws_of, most_draws, seeds_of, trials, why_not
 from dgrepro.runs.store import Store
@@ -97,9 +97,7 @@ def cell(study: Study, card: MethodCard, setting: Setting, store: Store) -> Cell
         for seed, choice in chosen.items()
     }
     notes = _notes(study, card, records) if values else (_why_empty(study, card, reason),)
-    if not setting.probe and any(running_accuracy(choice) is not None for choice in chosen.values()):
-        notes += (TEST_BATCH_NOTE,)
-    notes += _notes_on_choices(study, card, list(chosen.values()), store)
+    notes += _notes_on_choices(study, card, setting, list(chosen.values()), store)
     whole = (
         study.scale == "paper"
         and size == most_draws(replace(study, draws=None), card)
@@ -127,7 +125,7 @@ def cell(study: Study, card: MethodCard, setting: Setting, store: Store) -> Cell
 def quoted_cells(study: Study, settings: Sequence[str]) -> list[Cell]:
     """The rows that the source prints and the table does not run."""
     experiment, dataset = declaration(study), setup_of(study).dataset.name
-    own = [f for f in figures(experiment.paper) if (f.table, f.dataset) == (experiment.table, dataset)]
+    own = of_table(experiment.paper, experiment.table, dataset)
     cards, cells = METHODS[setup_of(study).protocol.name], []
     run = (*experiment.methods, *plugins.METHODS)
     for name in dict.fromkeys(f.method for f in own if f.quoted_from and f.method not in run):
@@ -259,10 +257,12 @@ def _penalised_at_once(record: Record) -> bool:
 
 
 def _notes_on_choices(
-    study: Study, card: MethodCard, chosen: Sequence[Choice], store: Store
+    study: Study, card: MethodCard, setting: Setting, chosen: Sequence[Choice], store: Store
 ) -> tuple[str, ...]:
     """Where a selected model is not quite what the row's name suggests."""
     notes = []
+    if not setting.probe and any(running_accuracy(choice) is not None for choice in chosen):
+        notes.append(TEST_BATCH_NOTE)
     early = any(c.record.steps[c.checkpoint] <= jump for c in chosen for jump in _jumps(c.record))
     if early and study.scale != "smoke":
         notes.append(_EARLY_NOTE)

@@ -18,8 +18,8 @@ from dgrepro.selection import (
     ORACLE_LAST,
     RULES,
     VALIDATION,
-    Choice,
     choose_checkpoint,
+    last_checkpoint,
 )
 from dgrepro.stats import Estimate
 
@@ -77,7 +77,7 @@ def by_size(tables: Sequence[Table], setting: str) -> Output:
         cells.append(cell := table.cell(method, setting))
         for seed, choice in cell.chosen.items():
             record, steps = choice.record, choice.record.steps
-            points = choice, choose_checkpoint(record, VALIDATION), Choice(record, len(steps) - 1, 0.0)
+            points = choice, choose_checkpoint(record, VALIDATION), last_checkpoint(record)
             found = [f"{100 * p.test_accuracy:.1f} ({steps[p.checkpoint]:,})" for p in points]
             rows.append([cell.label, str(table.study.scale), str(seed), *found])
     if not rows:

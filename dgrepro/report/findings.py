@@ -8,7 +8,7 @@ from dgrepro.report.cells import REDUCED, UNJUDGED, Cell
 from dgrepro.report.markup import Output, bullets, prose
 from dgrepro.report.table import Table
 from dgrepro.runs.estimate import duration
-from dgrepro.selection import RULES, Choice
+from dgrepro.selection import RULES, last_checkpoint
 from dgrepro.stats import Estimate
 
 HARD, TARGET = "-90%", "target"
@@ -94,7 +94,7 @@ def colored_mnist(table: Table, plain: Table, defaults: Table, full_size: Table)
             )
         )
     if table.study.scale == "laptop" and (full := cell_of(full_size, "drm", HARD)):
-        sentences.append(f"One run of DRM at full size, with no search, {_peak_and_end(full)}.")
+        sentences.append(f"One run of DRM at full size, with no search, {_selected_and_last(full)}.")
     return qualified(table, *sentences)
 
 
@@ -105,17 +105,17 @@ def cost_of_size(small: Table, full_size: Table) -> Output:
         if (full := cell_of(full_size, method, HARD)) and (cell := cell_of(small, method, HARD)):
             ends = dict.fromkeys(f"{end(cell.values.values()):.1f}%" for end in (min, max))
             sentences.append(
-                f"At full size {full.label} {_peak_and_end(full)}. "
+                f"At full size {full.label} {_selected_and_last(full)}. "
                 f"At laptop scale it scores {' to '.join(ends)} at the selected step."
             )
     return prose(*sentences or ["There are no records of both sizes yet to compare."])
 
 
-def _peak_and_end(cell: Cell) -> str:
+def _selected_and_last(cell: Cell) -> str:
     """Of a cell's first seed."""
     choice = next(iter(cell.chosen.values()))
     steps = choice.record.steps
-    last = Choice(choice.record, len(steps) - 1, 0.0)
+    last = last_checkpoint(choice.record)
     return (
         f"scores {100 * choice.test_accuracy:.1f}% at the selected step, {steps[choice.checkpoint]:,}, "
         f"and {100 * last.test_accuracy:.1f}% at the last, {steps[-1]:,}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dgrepro.errors import check_name
 from dgrepro.experiments import Setup
-from dgrepro.published import CAVEATS, figures
+from dgrepro.published import CAVEATS, of_table
 from dgrepro.record import Record
 from dgrepro.report.cells import AVERAGE, Cell, average, cell, quoted_cells
 from dgrepro.runs.store import Store, store_or_default
@@ -171,8 +171,7 @@ def slips(table: Table, cell: Cell) -> list[str]:
 def _missed_averages(paper: str, number: str, dataset: str) -> list["Check"]:
     from dgrepro.report.audit.checks import averages  # the audit imports this module
 
-    own = [f for f in figures(paper) if (f.table, f.dataset) == (number, dataset)]
-    return [check for check in averages(own) if not check.agrees]
+    return [check for check in averages(of_table(paper, number, dataset)) if not check.agrees]
 
 
 def _unequal_searches(table: Table) -> list[str]:
