@@ -154,7 +154,7 @@ def test_rows_with_matches_from_two_trainings_are_pointed_out():
     fill(*(Study(f"extensions/why-matchdg-{key}") for key in ("mnist", "fashion")), percent=erm_leads)
     outputs = read("why-matchdg")
     assert warning not in text_of(outputs)
-    assert "MatchDG beats ERM on MNIST by -10.0 ± 0.0" in said(outputs, False)
+    assert "MatchDG beats ERM by -10.0 ± 0.0 points on MNIST" in said(outputs, False)
 
 
 def test_each_source_is_named_for_what_it_quotes():
