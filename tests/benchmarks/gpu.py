@@ -14,7 +14,9 @@ from dgrepro.paths import data_root
 from dgrepro.runs.store import RECORDS
 
 ROOT = Path(__file__).parents[2]
-CUDA_TESTS = [f"tests/training/test_{name}.py" for name in ("device", "no_sync", "features")]
+CUDA_TESTS = [
+    f"tests/training/test_{name}.py" for name in ("device", "no_sync", "features", "graphs", "fused")
+]
 SWEEPS = {
     "colored-mnist": "drm/colored-mnist --methods erm,drm --held-out -90%",
     "table-2-mnist": "matchdg/rotated-mnist",
