@@ -17,7 +17,7 @@ from tests.benchmarks.workload import ERM, HELD_OUT, STAGE_1, STAGE_2, Workload,
 QUICK = [Workload(scale, erm_steps=2, rows=192, most=192) for scale in ("laptop", "paper")]
 FULL = {
     "cpu": (Workload("laptop", erm_steps=160, rows=9216), Workload("paper", erm_steps=30, rows=4608)),
-    "cuda": (Workload("laptop", erm_steps=400, rows=9216), Workload("paper", erm_steps=400, rows=9216)),
+    "cuda": (Workload("laptop", erm_steps=800, rows=9216), Workload("paper", erm_steps=1000, rows=9216)),
 }
 
 

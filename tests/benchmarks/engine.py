@@ -82,6 +82,7 @@ def _parts(device, load):
         trainer, steps = Trainer(spec, sources, partners, precision), load.timed_steps(stage)
         _train(trainer, 1)
         if device.type == "cuda":  # as for the baseline: cuDNN plans each new shape once in a run
+            _train(trainer, 2)
             trainer.validate(0)
         yield None
         yield Cost(stage, "steps", timed(_train, trainer, steps)[0], steps, load.steps)
@@ -89,9 +90,10 @@ def _parts(device, load):
         # At most, the test split is scored at the last checkpoint and at each validation rule's choice.
         tests = {ERM: 2, STAGE_1: 0, STAGE_2: 3}[stage]
         tested = tests and len(held_out.validation) + tests * len(held_out.test)
-        seconds, scores = timed(trainer.validate, 0)
+        rounds = 20 if device.type == "cuda" else 1  # one would be over before the other workers had begun
+        seconds, (scores, *_) = timed(list, map(trainer.validate, [0] * rounds))
         needed = load.checkpoints * len(whole.validation) + tested
-        yield Cost(stage, "rows scored", seconds, len(sources.validation), needed)
+        yield Cost(stage, "rows scored", seconds, rounds * len(sources.validation), needed)
         yield Cost(stage, "checkpoints saved", timed(_save, trainer.method, scores)[0], 1, load.checkpoints)
 
         if stage == STAGE_1:
