@@ -19,6 +19,7 @@ CUDA_TESTS = [
 ]
 SWEEPS = {
     "colored-mnist": "drm/colored-mnist --methods erm,drm --held-out -90%",
+    "resnet-row": "matchdg/rotated-mnist-resnet",  # the hardest column of the next
     "table-2-mnist": "matchdg/rotated-mnist",
     "table-2-fashion": "matchdg/rotated-fashion",
     "pacs-matchdg": "matchdg/pacs-resnet18",
