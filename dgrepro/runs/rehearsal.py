@@ -133,7 +133,7 @@ def _memory(model: Part, shape: tuple[int, ...], rows: float, device: torch.devi
     scoring = 3 * max(a_row, default=0) * np.clip(2**24 // prod(shape), 512, 8192)
     weights = sum(parameter.nbytes for parameter in featurizer.parameters())
     step = rows * sum(a_row)
-    graph = min(rows, graphs.LARGEST / prod(shape)) * sum(a_row)
+    graph = min(rows, graphs.LARGEST // prod(shape)) * sum(a_row)
     images = 2 * room_for_images(device) if prod(shape) > 64**2 else 0
     # The weights come with their gradients and Adam's two moments.
     return _BESIDES + images + 4 * weights + graph + max(step, scoring)

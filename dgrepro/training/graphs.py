@@ -55,7 +55,7 @@ class Replayer:
         groups = [group for each in self._method.optimizers.values() for group in each.param_groups]
         side.wait_stream(main)
         with torch.cuda.stream(side):
-            # It takes over the last graph's memory.
+            # It must share the last graph's pool: freeing that one frees cuBLAS's workspace, which both use.
             graph.capture_begin(self._graph.pool() if self._graph else None, "thread_local")
             try:
                 for group in groups:  # fused Adam always is, but it checks, and would warn if this stayed on

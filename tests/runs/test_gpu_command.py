@@ -30,7 +30,7 @@ def test_jobs_go_in_order_until_the_time_is_up_and_a_check_that_passed_is_not_re
 
     def within(seconds, module, log, environment):
         given.append((log.stem, seconds))
-        status, took = {"cuda-tests": (0, 10), "colored-mnist": (2, 0), "table-2-mnist": (1, 5)}.get(
+        status, took = {"cuda-tests": (0, 10), "colored-mnist": (2, 0), "resnet-row": (1, 5)}.get(
             log.stem, (None, seconds)
         )
         now[0] += took
@@ -46,7 +46,7 @@ def test_jobs_go_in_order_until_the_time_is_up_and_a_check_that_passed_is_not_re
         "passed over: last",
         "FAILED: last",
         gpu.STOPPED,
-        *["not reached"] * 2,
+        *["not reached"] * 3,
     ]
     assert [seconds for _, seconds in given] == [100, 100, 190, 190, 185]
     given.clear()
