@@ -25,8 +25,6 @@ class _MaxPool(nn.Module):
     """``MaxPool2d(2)``, bit for bit. A CPU pools many channels at once, so every plane becomes a channel."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda:
-            return max_pool2d(x, 2)
         planes = x.detach().flatten(0, 1)[None].contiguous(memory_format=torch.channels_last)
         places = max_pool2d(planes, 2, return_indices=True)[1][0].unflatten(0, x.shape[:2])
         return x.flatten(2).gather(2, places.flatten(2)).view(places.shape)

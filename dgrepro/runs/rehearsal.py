@@ -15,8 +15,7 @@ from dgrepro.experiments.methods import FIRST_STAGES, method_card
 from dgrepro.runs.estimate import Work, work_of
 from dgrepro.spec import Part, RunSpec, domainbed, protocol_of, robustdg
 from dgrepro.training import device as devices
-from dgrepro.training import graphs
-from dgrepro.training.examples import room_for_images, sources_of
+from dgrepro.training.examples import sources_of
 from dgrepro.training.loop import Trainer
 
 _MOMENT = 0.15  # seconds for which a thing is timed; a step that takes longer is not tried on more rows
@@ -132,11 +131,7 @@ def _memory(model: Part, shape: tuple[int, ...], rows: float, device: torch.devi
     # Scoring takes far more rows at once, but holds only about three activations of each.
     scoring = 3 * max(a_row, default=0) * np.clip(2**24 // prod(shape), 512, 8192)
     weights = sum(parameter.nbytes for parameter in featurizer.parameters())
-    step = rows * sum(a_row)
-    graph = min(rows, graphs.LARGEST // prod(shape)) * sum(a_row)
-    images = 2 * room_for_images(device) if prod(shape) > 64**2 else 0
-    # The weights come with their gradients and Adam's two moments.
-    return _BESIDES + images + 4 * weights + graph + max(step, scoring)
+    return _BESIDES + 4 * weights + max(rows * sum(a_row), scoring)  # with gradients and Adam's two moments
 
 
 def _as_erm(spec: RunSpec, size: int) -> RunSpec:

@@ -4,17 +4,14 @@ import platform
 import re
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from dgrepro.errors import UsageError
-from dgrepro.models import fused
 from dgrepro.models.base import Network
 from dgrepro.models.registry import network
 from dgrepro.spec import Part
@@ -100,43 +97,27 @@ def upload(array: object, device: torch.device) -> Tensor:
 class Tuned(nn.Module):
     """Runs a featurizer in its fastest layout and precision. Its output, and so every loss, is float32."""
 
-    def __init__(self, body: nn.Module, precision: str, device: torch.device, fuse: bool = False) -> None:
+    def __init__(self, body: nn.Module, precision: str, device: torch.device) -> None:
         super().__init__()
-        self.body, self.autocast, self.fuse = body, precision == "bfloat16", fuse
+        self.body, self.autocast = body, precision == "bfloat16"
         # In bfloat16, a CPU's group norm is up to ten times slower with the channels last.
         grouped = device.type == "cpu" and any(isinstance(layer, nn.GroupNorm) for layer in body.modules())
-        self.channels_last = fuse or (_is_wide(body) and not (self.autocast and grouped))
+        self.channels_last = _is_wide(body) and not (self.autocast and grouped)
         if self.channels_last:
             body.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.channels_last and x.ndim == 4:
             x = x.contiguous(memory_format=torch.channels_last)
-        body = partial(fused.features, self.body) if self.fuse else self.body
         if not self.autocast:
-            return body(x)
+            return self.body(x)
         with torch.autocast(x.device.type, torch.bfloat16):
-            return body(x).float()
+            return self.body(x).float()
 
 
-def tuned_network(model: Part, precision: str, device: torch.device = _CPU, fuse: bool = False) -> Network:
-    """With ``fuse``, a card runs ``mnist-cnn`` with our own kernels."""
+def tuned_network(model: Part, precision: str, device: torch.device = _CPU) -> Network:
     plain = network(model)
-    fuse = fuse and model.name == "mnist-cnn" and device.type == "cuda" and fused.works_on(device)
-    return replace(plain, featurizer=lambda n: Tuned(plain.featurizer(n), precision, device, fuse))
-
-
-@contextmanager
-def layer_by_layer(module: nn.Module) -> Iterator[None]:
-    """For hooks, which the fused kernels would pass by."""
-    changed = [part for part in module.modules() if isinstance(part, Tuned) and part.fuse]
-    for part in changed:
-        part.fuse = False
-    try:
-        yield
-    finally:
-        for part in changed:
-            part.fuse = True
+    return replace(plain, featurizer=lambda channels: Tuned(plain.featurizer(channels), precision, device))
 
 
 def auto_precision(

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from math import prod
 
 import numpy as np
 import torch
@@ -99,19 +97,7 @@ def held_out_of(data: Corpus, held_out: Sequence[str], split: str, device: torch
 
 def _reader(x: Indexed, rows: Array, device: torch.device) -> Callable[[Array, Tensor], Tensor]:
     """Fetches a batch's inputs, given its positions among ``rows`` both on the host and on the device."""
-    if isinstance(x, np.ndarray):
-        resident = upload(x[rows], device)
-        return lambda _, on_device: resident.index_select(0, on_device)
-    if len(x.shape) != 4 or len(rows) * prod(x.shape[1:]) > room_for_images(device):
+    if not isinstance(x, np.ndarray):
         return lambda on_host, _: upload(x[rows[on_host]], device)
-
-    @cache  # not before it is read, since most methods never read the copies
-    def held() -> Tensor:
-        return torch.cat([upload(x[rows[start : start + 256]], device) for start in range(0, len(rows), 256)])
-
-    return lambda _, on_device: held().index_select(0, on_device)
-
-
-def room_for_images(device: torch.device) -> int:
-    """The bytes up to which a card keeps a split that would be streamed. One core cannot keep it fed."""
-    return torch.cuda.get_device_properties(device).total_memory // 64 if device.type == "cuda" else 0
+    resident = upload(x[rows], device)
+    return lambda _, on_device: resident.index_select(0, on_device)

@@ -10,7 +10,6 @@ from torch.nn.functional import interpolate
 from dgrepro.errors import UsageError
 from dgrepro.matching.samplers import unweighted
 from dgrepro.methods import Method
-from dgrepro.training.device import layer_by_layer
 from dgrepro.training.examples import Examples
 from dgrepro.training.scoring import embed
 
@@ -47,8 +46,7 @@ def attention(method: Method, examples: Examples) -> dict[str, Any]:
 
     (batch,) = examples.batches([unweighted(np.arange(min(_IMAGES, len(examples))))])
     predicted = method.eval()(batch.x).argmax(1)
-    with layer_by_layer(method):
-        maps = LayerGradCam(method, _last_block(method)).attribute(batch.x, predicted, relu_attributions=True)
+    maps = LayerGradCam(method, _last_block(method)).attribute(batch.x, predicted, relu_attributions=True)
     maps = maps.detach().float()[:, 0]
     small = interpolate(batch.x, min(_SIDE, batch.x.shape[-1]), mode="area")
     return {

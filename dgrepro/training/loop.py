@@ -1,14 +1,12 @@
 """The one training loop. It is given the training domains and nothing else."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgrepro import plugins
 from dgrepro.data.base import Array
 from dgrepro.errors import UsageError
 from dgrepro.methods import Context, Method, objective
@@ -19,7 +17,7 @@ from dgrepro.models.registry import with_dropout
 from dgrepro.selection import BALANCED, FLIPS, VALIDATION, WORST_BATCH, WORST_GROUP
 from dgrepro.spec import RunSpec, checkpoint_count, protocol_of, segments
 from dgrepro.streams import seed_hash, stream
-from dgrepro.training import balancing, graphs, grouping, matches
+from dgrepro.training import balancing, grouping, matches
 from dgrepro.training.device import tuned_network
 from dgrepro.training.examples import Sources
 from dgrepro.training.feed import Feed, Partners
@@ -44,12 +42,8 @@ class Trainer:
         network: Network | None = None,
     ) -> None:
         self.spec, self.sources, self.hparams = spec, sources, spec.method.options
-        device = sources.train.device
-        self.method = _new_method(spec, sources, network or network_of(spec, precision, device))
-        # A user's network may branch on its inputs, which a graph cannot.
-        steady = type(self.method) in graphs.STEADY and not (network or plugins.key_in(spec.model.revision))
-        replayed = steady and device.type == "cuda"
-        self._updates = graphs.Replayer(self.method).updates if replayed else partial(map, self.method.update)
+        network = network or network_of(spec, precision, sources.train.device)
+        self.method = _new_method(spec, sources, network)
         self.balance = balancing.balance_of(partners, sources, spec.seed)
         self._weightings = dict[str, Array | None]({VALIDATION: None})
         if self.balance:
@@ -126,7 +120,8 @@ class Trainer:
         method.epoch, method.rng = epoch, stream(seed, "noise", epoch)
         _seed_torch(seed_hash(seed, "dropout", epoch), self.sources.train.device)
         self._schedule(epoch)
-        for loss in self._updates(self._feed.batches(epoch)):
+        for batch in self._feed.batches(epoch):
+            loss = method.update(batch)
             if not isinstance(loss, Tensor) or loss.requires_grad:
                 raise TypeError("update must take the step itself. To give only a loss, define loss instead.")
             method.step += 1
@@ -143,9 +138,7 @@ class Trainer:
 
 
 def network_of(spec: RunSpec, precision: str, device: torch.device) -> Network:
-    """A user's method may want hooks or second derivatives, so it gets torch's own layers."""
-    ours = not (plugins.key_in(spec.method.revision) or plugins.key_in(spec.model.revision))
-    return tuned_network(with_dropout(spec.model, spec.method.options), precision, device, fuse=ours)
+    return tuned_network(with_dropout(spec.model, spec.method.options), precision, device)
 
 
 def _new_method(spec: RunSpec, sources: Sources, network: Network) -> Method:

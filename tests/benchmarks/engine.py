@@ -82,7 +82,6 @@ def _parts(device, load):
         trainer, steps = Trainer(spec, sources, partners, precision), load.timed_steps(stage)
         _train(trainer, 1)
         if device.type == "cuda":  # as for the baseline: cuDNN plans each new shape once in a run
-            _train(trainer, 2)
             trainer.validate(0)
         yield None
         yield Cost(stage, "steps", timed(_train, trainer, steps)[0], steps, load.steps)

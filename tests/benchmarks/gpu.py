@@ -14,9 +14,7 @@ from dgrepro.paths import data_root
 from dgrepro.runs.store import RECORDS
 
 ROOT = Path(__file__).parents[2]
-CUDA_TESTS = [
-    f"tests/training/test_{name}.py" for name in ("device", "no_sync", "features", "graphs", "fused")
-]
+CUDA_TESTS = [f"tests/training/test_{name}.py" for name in ("device", "no_sync", "features")]
 SWEEPS = {
     "colored-mnist": "drm/colored-mnist --methods erm,drm --held-out -90%",
     "resnet-row": "matchdg/rotated-mnist-resnet",  # the hardest column of the next
