@@ -55,7 +55,8 @@ def caption(table: Contents) -> list[str]:
     lines += precisions(table.cells)
     for note in dict.fromkeys(note for c in table.cells for note in c.notes):
         who = _who(table, [c for c in table.cells if note in c.notes], "{}: ")
-        lines.append(who.replace("all rows", "All rows", 1) + note if who else note[0].upper() + note[1:])
+        line = who.replace("all rows", "All rows", 1) + note if who else note[0].upper() + note[1:]
+        lines.append(stopped(line))
     quoting = defaultdict(list)
     for each in printed.cells:
         for figure in each.published:
@@ -66,6 +67,11 @@ def caption(table: Contents) -> list[str]:
     sources = dict.fromkeys(f.source for c in table.cells for f in c.published)
     lines += dict.fromkeys(line for each in printed.cells for line in slips(printed, each))
     return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
+
+
+def stopped(line: str) -> str:
+    """With a full stop, unless that would be copied as part of a command."""
+    return line if "dgrepro " in line else line.removesuffix(".") + "."
 
 
 def slips(table: Contents, cell: Cell) -> list[str]:

@@ -20,7 +20,7 @@ from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import Study, own_rule, setup_of
 from dgrepro.selection import RULES
 from dgrepro.tables import formats, markup
-from dgrepro.tables.captions import SMOKE, precisions
+from dgrepro.tables.captions import SMOKE, precisions, stopped
 from dgrepro.tables.table import Table, table
 
 if TYPE_CHECKING:
@@ -221,7 +221,7 @@ def _notes(summary: Summary) -> list[str]:
             rows = "All results" if labels[1:] and all(note in c.notes for c in cells) else ", ".join(labels)
             places.setdefault(note, {}).setdefault(rows, []).append(DATASETS[name].title)
     return [
-        "; ".join(f"{rows} on {', '.join(names)}" for rows, names in where.items()) + f": {note}"
+        stopped("; ".join(f"{rows} on {', '.join(names)}" for rows, names in where.items()) + f": {note}")
         for note, where in places.items()
     ]
 

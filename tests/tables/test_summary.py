@@ -80,6 +80,18 @@ def test_every_format_has_the_result_and_its_caveat(store):
     assert b64decode(re.search(r'base64,([^"]*)', html)[1]).decode() == found.render("csv")
 
 
+def test_a_note_ends_in_a_full_stop_unless_it_ends_in_a_command(store):
+    fill(store, replace(SPRITES, methods="arm"), lambda spec: 20)
+    whole = summary_table(SHIFT, store, scale="smoke", methods="erm,arm")
+    for found in (whole, table(replace(SPRITES, methods="erm,arm"), store)):
+        notes = [line for line in found.render("markdown").splitlines() if line.startswith("- ")]
+        assert any("looks at test inputs" in note for note in notes)
+        assert {(note.endswith("."), "dgrepro run" in note) for note in notes} == {
+            (True, False),
+            (False, True),
+        }
+
+
 def test_changed_rows_stand_beside_the_usual_ones_and_have_no_published_figure(store):
     choices = {"scale": "smoke", "methods": "erm", "hparams": "lr=3e-3"}
     fill(store, SPRITES, lambda spec: 60)
