@@ -105,7 +105,24 @@ def test_lenet_counts_the_hard_angles_apart():
     outputs = read("lenet", methods="erm", held_out="0,15")
     assert {"MatchDG report,inner,1,0", "MatchDG report,outer,0,1"} <= set(rows_of(outputs))
     assert "source,angles,consistent,differs" in rows_of(outputs)
-    assert "No figure of the report differs" in said(outputs, False)
+    assert "1 are clearly higher than ours: ERM at 0° by 39.1 points" in said(outputs, False)
+
+
+def test_lenet_sets_each_published_figure_against_both_rules():
+    # 85 ± 2.5 by validation and 90 ± 2.5 by the oracle, where the report prints 90.1 and the ICML paper 88.2.
+    fill(Study("matchdg/lenet", methods="erm", held_out="0"), percent=lambda spec: 84, normed=False)
+    rows = [row.split(",") for row in rows_of(read("lenet", methods="erm", held_out="0"))]
+    fits = {
+        tuple(row[:2]): (round(float(row[2]), 1), int(row[3]))
+        for row in rows
+        if row[1:2] in (["oracle"], ["source-validated"])
+    }
+    assert fits == {
+        ("MatchDG report", "oracle"): (0.1, 1),
+        ("MatchDG report", "source-validated"): (5.1, 0),
+        ("ICML paper", "oracle"): (-1.8, 1),
+        ("ICML paper", "source-validated"): (3.2, 0),
+    }
 
 
 def test_pacs_counts_the_early_first_phases_and_gives_an_oracle_no_gap():
