@@ -130,9 +130,10 @@ def _rate(device, precision):
     """The better of torch's two libraries for a product, since on some CPUs either is well behind."""
     side, repeats = (8192, 50) if device.type == "cuda" else (2048, 4)
     a = torch.randn(side, side, device=device, dtype=getattr(torch, precision))
-    image, filters = a.view(1, side, 1, side).permute(0, 3, 1, 2), a[..., None, None]
+    # With one thread and fewer than 16 images, torch hands a 1x1 convolution to the product's own library.
+    images, filters = a.view(16, -1, 1, side).permute(0, 3, 1, 2), a[..., None, None]
     rates = []
-    for product in (lambda: a @ a, lambda: torch.conv2d(image, filters)):
+    for product in (lambda: a @ a, lambda: torch.conv2d(images, filters)):
         product()
         rates.append(2 * side**3 * repeats / sum(timed(product)[0] for _ in range(repeats)))
     return max(rates)
