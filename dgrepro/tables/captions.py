@@ -69,9 +69,13 @@ def caption(table: Contents) -> list[str]:
     return lines + [CAVEATS[source] for source in sources if source in CAVEATS]
 
 
+def has_command(line: str) -> bool:
+    return "dgrepro " in line
+
+
 def stopped(line: str) -> str:
     """With a full stop, unless that would be copied as part of a command."""
-    return line if "dgrepro " in line else line.removesuffix(".") + "."
+    return line if has_command(line) else line.removesuffix(".") + "."
 
 
 def slips(table: Contents, cell: Cell) -> list[str]:

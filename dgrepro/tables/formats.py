@@ -13,7 +13,7 @@ from dgrepro.analysis.cells import UNJUDGED, Cell, first_stage, hparams_of
 from dgrepro.errors import check_name
 from dgrepro.published import SPREADS, Figure
 from dgrepro.runs.study import declaration, setup_of
-from dgrepro.tables.captions import caption, slips, title
+from dgrepro.tables.captions import caption, has_command, slips, title
 from dgrepro.tables.contents import Contents
 
 Grid = Sequence[Sequence[str]]  # its first row is the head
@@ -159,7 +159,7 @@ def wrapped(notes: Sequence[str]) -> list[str]:
     wrapper = textwrap.TextWrapper(
         100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
     )
-    return [line if "dgrepro " in line else wrapper.fill(line) for line in notes]
+    return [line if has_command(line) else wrapper.fill(line) for line in notes]
 
 
 def _text(heading: str, grid: Grid, notes: Sequence[str]) -> str:
