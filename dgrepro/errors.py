@@ -58,3 +58,9 @@ def check_positive(value: object, name: str) -> float:
     if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < inf:
         return float(value)
     raise UsageError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def is_out_of_memory(error: object) -> bool:
+    """By the words of torch's allocators, CUDA, cuBLAS and cuDNN, which all raise a ``RuntimeError``."""
+    words = "out of memory", "can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED"
+    return isinstance(error, MemoryError) or any(each in str(error) for each in words)

@@ -25,6 +25,7 @@ from dgrepro.experiments import SCALES
 from dgrepro.paths import BOOK_SOURCES, LIBRARY, PACKAGED, home
 from dgrepro.runs.run import check_options
 from dgrepro.runs.store import RECORDS, Store
+from dgrepro.runs.workers import in_a_worker, survey
 
 CHECKOUT = LIBRARY.parent  # if the package is run from one
 LIVE = "live"  # trains in every build
@@ -51,6 +52,8 @@ def build_report(
     if scale is not None:
         check_name(scale, SCALES, "scale")
     check_options(False, None, None, device, "auto")
+    if device not in ("auto", "cpu"):
+        in_a_worker(survey, device)  # refuse it before the last book is deleted
     named = {check_name(Path(name).stem, notebooks, "notebook") for name in only} or set(notebooks)
     # Git ignores these folders of a checkout. Anywhere else they may hold the user's files.
     in_checkout = out is None and sources == CHECKOUT

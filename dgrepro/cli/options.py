@@ -19,7 +19,7 @@ Set = Annotated[
 TextOrCsv = Annotated[str, Option(help="text or csv.")]
 TEXT_OR_CSV = ("text", "csv")
 Format = Annotated[str, Option(help="text, csv, markdown or latex.")]
-Dry = Annotated[bool, Option("--dry-run", help="Only list the runs, their data and their time.")]
+Dry = Annotated[bool, Option("--dry-run", help="List the runs and their data, and time a few steps here.")]
 Fresh = Annotated[bool, Option("--fresh", help="Train recorded runs again.")]
 Workers = Annotated[int | None, Option(help="Runs at a time; one a core, or up to four a GPU.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N, or mps (untried).")]

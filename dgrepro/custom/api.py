@@ -84,7 +84,7 @@ def compare(
         dry_run: Print the missing runs and their time, and train none.
         fresh: Train recorded runs again.
         workers: Runs at a time; by default one a core, or up to four a GPU.
-        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+        device: ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or the untried ``mps``.
         scheduler: The address of a Dask scheduler, or a Dask client.
         store: Where records are looked up and added; by default yours.
 

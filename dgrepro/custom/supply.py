@@ -100,6 +100,7 @@ def supply(
     key, rows = f"{data.inputs_hash}-{seed_hash(*how)}", len(data.y)
     if recipe.frozen:
         x = _kept(f"features-{key}-{trunk}", rows, lambda at: _features(data, recipe, at, device))
+        torch.cuda.empty_cache()  # for the workers; without a card it does nothing
     elif recipe.inputs == IMAGES:
         x = _kept(f"pixels-{key}", rows, lambda at: _pixels(data.x, recipe.shape[-1], recipe.framing, at))
     else:

@@ -47,10 +47,10 @@ class DaskWorkers:
             self.close()
             raise
 
-    def capacity(self) -> int:
+    def slots(self) -> list[str]:
         workers = self._ask(self._client.nthreads)
         # At least one, so that a cluster whose jobs are still queued has work when they start.
-        return self._count or max(1, len(workers))
+        return ["the cluster"] * (self._count or max(1, len(workers)))
 
     def fit(self, specs: Sequence[RunSpec], precision: str, code: bytes | None) -> None:
         """Whoever starts a cluster decides how many workers share a card."""
@@ -59,7 +59,10 @@ class DaskWorkers:
         return self._ask(self._executor.submit, _carry_out_or_leave, task)
 
     def discard(self, slot: int) -> None:
-        """A slot is no one worker here. One whose card is broken leaves by itself."""
+        """A slot is no one worker here."""
+
+    def fault(self, slot: int) -> str | None:
+        return None  # a worker whose card is broken leaves by itself
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)

@@ -9,14 +9,14 @@ from joblib.externals import loky
 
 from dgrepro import plugins
 from dgrepro.data.sources import check_source
-from dgrepro.errors import UsageError
+from dgrepro.errors import UsageError, is_out_of_memory
 from dgrepro.runs.backlog import Backlog, wanted
 from dgrepro.runs.estimate import duration, wall_seconds
 from dgrepro.runs.plan import plan, why_not
 from dgrepro.runs.run import check_options, needed_sources, shared_precision
 from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import Study, cards_of
-from dgrepro.runs.workers import LocalWorkers, is_out_of_memory, survey
+from dgrepro.runs.workers import LocalWorkers, survey
 from dgrepro.spec import RunSpec
 
 _LISTED = 12
@@ -74,20 +74,18 @@ def _timing(
     code = plugins.pack(planned)
     try:
         pool.fit(todo, precision, code)
-        slots = range(min(pool.capacity(), len(todo), loky.cpu_count()))
-        started = [pool.call(slot, survey, pool.device_of(slot)) for slot in slots]
+        slots = list(enumerate(pool.slots()[: min(len(todo), loky.cpu_count())]))
+        started = [pool.call(slot, survey, device) for slot, device in slots]
         names = sorted({future.result()[0].name for future in started})
         starting = time.monotonic() - start
-        timed = [
-            pool.call(slot, _rehearse, planned, todo, pool.device_of(slot), precision, code) for slot in slots
-        ]
+        timed = [pool.call(slot, _rehearse, planned, todo, device, precision, code) for slot, device in slots]
         costs = list(map(fmean, zip(*(future.result() for future in timed), strict=True)))
     except (MemoryError, RuntimeError, UsageError) as error:
         if not is_out_of_memory(error):
             raise
         return "unknown, since memory ran out. Is another sweep using the device?"
     total = duration(starting + wall_seconds(costs, len(slots)))
-    return f"about {total} on this machine, {pool.capacity()} at a time ({'; '.join(names)})"
+    return f"about {total} on this machine, {len(pool.slots())} at a time ({'; '.join(names)})"
 
 
 def _rehearse(

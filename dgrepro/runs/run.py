@@ -97,28 +97,31 @@ def train(
         except OSError as error:
             raise unwritable(folder, error) from error
         progress = Progress(folder / LOG)
-        progress.say(f"Training {len(todo)} of {len(planned)} runs, {pool.capacity()} at a time.")
+        progress.say(f"Training {len(todo)} of {len(planned)} runs, {len(pool.slots())} at a time.")
         if backlog.continued:
-            progress.say("This goes on with a fresh sweep that was cut short.")
+            progress.say("This goes on with a fresh sweep that was cut short, or in which runs failed.")
         resume = backlog.continued or not fresh
         template = Task(todo[0], device=device, precision=precision, resume=resume, build=build, code=code)
         sweep = Sweep(planned, backlog, template, store, progress)
         try:
             sweep.drive(pool, inf if max_hours is None else 3600 * max_hours)
         except KeyboardInterrupt:
-            stored = len(sweep.trained)
-            progress.say(f"Interrupted, with {stored} runs stored. The same command goes on from there.")
+            stored = _runs(len(sweep.trained))
+            progress.say(f"Interrupted, with {stored} stored. The same command goes on from there.")
             raise
     if not (sweep.waiting or sweep.failed):
         backlog.close()
     left = f" The time limit leaves {len(sweep.waiting)} for next time." if sweep.waiting else ""
     where = f" ({'; '.join(sorted(sweep.devices))})" if sweep.devices else ""
-    count = "1 run" if len(sweep.trained) == 1 else f"{len(sweep.trained)} runs"
-    progress.say(f"Trained {count} in {duration(progress.elapsed())}{where}.{left}")
+    progress.say(f"Trained {_runs(len(sweep.trained))} in {duration(progress.elapsed())}{where}.{left}")
     if sweep.failed:
         names = "".join(f"\n  {failure}" for failure in sweep.failed.values())
         raise SweepError(f"These runs failed, and will be tried again next time (see {folder / LOG}):{names}")
     return len(sweep.trained)
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"
 
 
 def check_options(

@@ -1,12 +1,12 @@
 """Driving a sweep: handing runs to workers, and storing each as it returns."""
 
-import sys
 import time
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from math import inf
 
 from filelock import FileLock, Timeout
 
@@ -24,9 +24,10 @@ from dgrepro.training.task import Outcome, Task
 class _Flight:
     spec: RunSpec
     slot: int
+    device: str
     lock: FileLock
     start: float
-    crowd: int = 1  # the most runs that were in flight at once, while this one was
+    crowd: int = 1  # the most runs that were on its device at once, while this one was
 
 
 class Sweep:
@@ -51,7 +52,7 @@ class Sweep:
         self._flights: dict[Future[Outcome], _Flight] = {}
         self._rematch: set[str] = set()
         self._mixed = False
-        self._most = sys.maxsize  # runs at a time; it falls when memory runs out
+        self._most: dict[str, int] = {}  # runs at a time, on a device that has broken or run out of memory
         self._retried: set[str] = set()
         self._precisions: dict[object, Counter[str]] = defaultdict(Counter)
         todo = {spec.id for spec in backlog.todo}
@@ -66,9 +67,9 @@ class Sweep:
         """Start no run after ``seconds``; those in flight then finish."""
         try:
             while self._flights or (self.waiting and self._progress.elapsed() < seconds):
-                capacity = min(workers.capacity(), self._most)
+                slots = self._open(workers)
                 if self._progress.elapsed() < seconds:
-                    self._launch(workers, capacity)
+                    self._launch(workers, slots)
                 if self._flights:
                     for future in wait(self._flights, timeout=1, return_when=FIRST_COMPLETED).done:
                         self._land(future, workers)
@@ -76,14 +77,26 @@ class Sweep:
                     time.sleep(0.2)  # another sweep has the rest in hand
                 if self._flights or self.waiting:
                     running = [(flight.spec, flight.start) for flight in self._flights.values()]
-                    self._progress.tick(list(self.waiting.values()), running, capacity)
+                    self._progress.tick(list(self.waiting.values()), running, len(slots))
         finally:
             for flight in self._flights.values():
                 flight.lock.release()
 
-    def _launch(self, workers: Workers, capacity: int) -> None:
+    def _open(self, workers: Workers) -> dict[int, str]:
+        """The slots that may take a run, with their devices."""
+        slots, taken = {}, Counter[str]()
+        for slot, device in enumerate(workers.slots()):
+            taken[device] += 1
+            if taken[device] <= self._most.get(device, inf):
+                slots[slot] = device
+        return slots
+
+    def _launch(self, workers: Workers, slots: dict[int, str]) -> None:
         for spec in list(self.waiting.values()):
-            if len(self._flights) >= capacity:
+            busy = Counter(flight.device for flight in self._flights.values())
+            room = Counter(slots.values()) - busy  # a run may still be on a slot that has closed
+            taken = {flight.slot for flight in self._flights.values()}
+            if (slot := next((s for s in slots if s not in taken and room[slots[s]]), None)) is None:
                 return
             flying = {flight.spec.id for flight in self._flights.values()}
             if any(first in self.waiting or first in flying for first in spec.first_stage):
@@ -93,11 +106,12 @@ class Sweep:
             if (task := self._task(spec)) is None:
                 lock.release()
                 continue
-            slot = min(set(range(capacity)) - {flight.slot for flight in self._flights.values()})
-            self._flights[workers.submit(task, slot)] = _Flight(spec, slot, lock, time.monotonic())
+            device = slots[slot]
+            self._flights[workers.submit(task, slot)] = _Flight(spec, slot, device, lock, time.monotonic())
             del self.waiting[spec.id]
             for flight in self._flights.values():
-                flight.crowd = max(flight.crowd, len(self._flights))
+                if flight.device == device:
+                    flight.crowd = max(flight.crowd, busy[device] + 1)
 
     def _claim(self, spec: RunSpec) -> FileLock | None:
         """The run's lock, unless another sweep holds it. The system frees it if this process dies."""
@@ -141,12 +155,8 @@ class Sweep:
         try:
             outcome = future.result()
         except Exception as error:
-            workers.capacity()  # if the cluster is gone, say that alone: it is no fault of the run's
-            if not isinstance(error, UsageError):
-                workers.discard(flight.slot)  # a CUDA fault lasts for the life of its process
-            if isinstance(error, MemoryError) and flight.crowd > 1:
-                self._retry(flight, workers)
-            else:
+            workers.slots()  # if the cluster is gone, say that alone: it is no fault of the run's
+            if isinstance(error, UsageError) or not self._recover(flight, workers, error):
                 cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
                 self._fail(flight.spec, cause.splitlines()[0], "".join(traceback.format_exception(error)))
         else:
@@ -160,18 +170,37 @@ class Sweep:
                 self._progress.say(f"Diverged: {flight.spec}")
         finally:
             flight.lock.release()
-        if flight.slot >= self._most:
-            workers.discard(flight.slot)
+        if self._most:
+            needed = {*self._open(workers), *(other.slot for other in self._flights.values())}
+            for idle in set(range(len(workers.slots()))) - needed:
+                workers.discard(idle)
 
-    def _retry(self, flight: _Flight, workers: Workers) -> None:
-        """With one worker fewer. A second time the run goes last, since it may not fit even alone."""
-        spec, self._most = flight.spec, min(self._most, flight.crowd - 1)
-        for idle in set(range(self._most, workers.capacity())) - {f.slot for f in self._flights.values()}:
-            workers.discard(idle)
+    def _recover(self, flight: _Flight, workers: Workers, error: Exception) -> bool:
+        """Replace the worker. If its device may be to blame, use that less and queue the run again."""
+        workers.discard(flight.slot)  # a CUDA fault lasts for the life of its process
+        spec, device = flight.spec, flight.device
+        elsewhere = set(self._open(workers).values()) - {device}
+        if isinstance(error, MemoryError):
+            if flight.crowd == 1 and not elsewhere:
+                # It fits nowhere, so the cards that were given up may suit the other runs.
+                self._most = {name: max(1, most) for name, most in self._most.items()}
+                return False
+            problem, most = "Out of memory", flight.crowd - 1
+        elif why := workers.fault(flight.slot):
+            problem, most = f"{device} no longer works ({why})", 0
+            if not elsewhere:
+                raise UsageError(f"{problem}. Finished runs are stored; mend it and run again.") from None
+        else:
+            return False
+        self._most[device] = min(most, self._most.get(device, most))
+        # A second time the run goes last, since it may not fit even alone.
         again = {spec.id: spec}
         self.waiting = self.waiting | again if spec.id in self._retried else again | self.waiting
         self._retried.add(spec.id)
-        self._progress.say(f"Out of memory: {spec}. It will be tried again, with {self._most} at a time.")
+        self._progress.say(
+            f"{problem}: {spec}. It will be tried again, with {len(self._open(workers))} at a time."
+        )
+        return True
 
     def _note_precision(self, spec: RunSpec, precision: str) -> None:
         cell = self._precisions[_cell(spec)]

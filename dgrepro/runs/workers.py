@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import cycle, islice
 from math import inf
 from typing import Any, Protocol
 
 from joblib.externals import loky
 
 from dgrepro import plugins
-from dgrepro.errors import UsageError
+from dgrepro.errors import UsageError, is_out_of_memory
 from dgrepro.experiments.methods import is_current
 from dgrepro.spec import RunSpec
 from dgrepro.training.task import Hardware, Outcome, Task
@@ -29,16 +30,14 @@ ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
-# How torch's allocators, CUDA, cuBLAS and cuDNN say it. All of them raise a RuntimeError.
-_OUT_OF_MEMORY = "out of memory", "can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED"
 
 
 class Workers(Protocol):
     hardware: list[Hardware]
     label: str  # what a fresh sweep must have in common with the one that it goes on with
 
-    def capacity(self) -> int:
-        """How many runs to keep in flight."""
+    def slots(self) -> list[str]:
+        """The device of each slot. A slot has one run in flight at most."""
 
     def fit(self, specs: Sequence[RunSpec], precision: str, code: bytes | None) -> None:
         """Take no more of these runs at a time than there is memory for, unless the user named a number."""
@@ -48,6 +47,9 @@ class Workers(Protocol):
 
     def discard(self, slot: int) -> None:
         """See that the slot's next run does not inherit the state of its last one."""
+
+    def fault(self, slot: int) -> str | None:
+        """Why the device of an idle slot no longer works, if it does not."""
 
     def close(self) -> None:
         """Stop whatever is still running."""
@@ -69,32 +71,31 @@ class LocalWorkers:
         else:
             for slot in range(1, min(count or loky.cpu_count(), runs, MOST_A_CARD)):
                 self.call(slot, int)  # these load torch meanwhile
-            self.hardware = self._ask(survey, device)
+            self.hardware = sorted(self._ask(survey, device), key=lambda each: -each.free)
         kind = self.hardware[0].device.partition(":")[0]
         self.label = kind if kind == "cpu" else " ".join(sorted({each.name for each in self.hardware}))
-        self._count = count or (1 if kind == "mps" else loky.cpu_count())
+        in_turn = cycle(each.device for each in self.hardware)
+        self._slots = list(islice(in_turn, count or (1 if kind == "mps" else loky.cpu_count())))
         self._by_memory = kind == "cuda" and not count
         if kind != "cpu":
             self.discard(0)  # it holds a context on every card
 
-    def capacity(self) -> int:
-        return self._count
+    def slots(self) -> list[str]:
+        return self._slots
 
     def fit(self, specs: Sequence[RunSpec], precision: str, code: bytes | None) -> None:
         if self._by_memory:
             try:
-                need = self._ask(_most_memory, specs, self.device_of(0), precision, code)
+                need = self._ask(_most_memory, specs, self._slots[0], precision, code)
             except Exception as error:  # the card may be full, and yet the runs may fit
                 need, why = inf, f"{type(error).__name__}: {error}".splitlines()[0]
                 print(f"One worker a card, since measuring a run's memory failed ({why}).", file=sys.stderr)
-            room = 0.9 * min(card.free for card in self.hardware)
-            self._count = min(self._count, len(self.hardware) * max(1, min(int(room / need), MOST_A_CARD)))
-
-    def device_of(self, slot: int) -> str:
-        return self.hardware[slot % len(self.hardware)].device
+            counts = range(1, MOST_A_CARD + 1)
+            fitting = [card for n in counts for card in self.hardware if n * need <= 0.9 * card.free]
+            self._slots = [card.device for card in fitting or self.hardware][: len(self._slots)]
 
     def submit(self, task: Task, slot: int) -> Future[Outcome]:
-        return self.call(slot, carry_out, replace(task, device=self.device_of(slot)))
+        return self.call(slot, carry_out, replace(task, device=self._slots[slot]))
 
     def call(self, slot: int, function: Callable[..., Any], *arguments: object) -> Future[Any]:
         """Run a function in the slot's process, which is started if need be."""
@@ -108,6 +109,15 @@ class LocalWorkers:
     def discard(self, slot: int) -> None:
         if pool := self._pools.pop(slot, None):
             pool.shutdown(kill_workers=True)
+
+    def fault(self, slot: int) -> str | None:
+        if self._slots[slot] == "cpu":
+            return None
+        try:
+            why = self.call(slot, _fault, self._slots[slot]).result()
+        except loky.BrokenProcessPool:
+            return "a worker dies on it"
+        return None if is_out_of_memory(why) else why
 
     def close(self) -> None:
         for slot in list(self._pools):
@@ -147,8 +157,10 @@ def carry_out(task: Task) -> Outcome:
         raise
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or any(words in str(error) for words in _OUT_OF_MEMORY)
+def _fault(device: str) -> str | None:
+    from dgrepro.training.device import fault
+
+    return fault(device)
 
 
 def _most_memory(specs: Sequence[RunSpec], device: str, precision: str, code: bytes | None) -> float:

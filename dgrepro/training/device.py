@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from dgrepro.errors import UsageError
+from dgrepro.errors import UsageError, is_out_of_memory
 from dgrepro.models.base import Network
 from dgrepro.models.registry import network
 from dgrepro.spec import Part
@@ -41,7 +41,10 @@ def _usable(devices: tuple[str, ...], or_cpu: bool) -> tuple[str, ...]:
     if faults:
         problem = f"torch cannot use {', '.join(faults)} ({next(iter(faults.values()))})."
         if not (usable or or_cpu):
-            raise UsageError(f"{problem} Install a build of torch that suits it, or choose the device cpu.")
+            remedy = (
+                "Free its memory" if is_out_of_memory(problem) else "Install a build of torch that suits it"
+            )
+            raise UsageError(f"{problem} {remedy}, or choose the device cpu.")
         print(f"{problem} Using {', '.join(usable) or 'the CPU'}.", file=sys.stderr)
     return usable or ("cpu",)
 

@@ -68,7 +68,7 @@ def spurious_features(
             default, a fifth of each class in each domain. To use :func:`~dgrepro.matching.balanced_weights`,
             put your validation rows in ``dataset`` and name them here.
         seed: Decides the split, the new weights and the batches.
-        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+        device: ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or the untried ``mps``.
 
     Returns:
         The features of every row, of unit length, as [row, feature] on the CPU.

@@ -42,7 +42,7 @@ def mark(method: Method, examples: Examples, rng: np.random.RandomState | None =
 
 
 def log_probabilities(logits: Tensor) -> Array:
-    return logits.nan_to_num().double().log_softmax(1).cpu().numpy()
+    return logits.cpu().nan_to_num().double().log_softmax(1).numpy()
 
 
 @torch.no_grad()

@@ -54,7 +54,7 @@ def race(load, pool, device):
     print(f"\nBaseline: one run at a time, {torch.get_num_threads()} threads, float32")
     theirs = list(baseline.costs(colored_mnist(load), device, load))
     report_costs(theirs)
-    workers, (ours, ceiling) = pool.capacity(), engine.measure(pool, device, load)
+    workers, (ours, ceiling) = len(pool.slots()), engine.measure(pool, device, load)
     print(f"\nOurs: {workers} runs at a time, one thread each, {ceiling.precision}; times are one run's")
     report_costs(ours)
 

@@ -36,13 +36,13 @@ def measure(pool, device, load):
     costs = []
     while True:
         # Every worker starts each part together, so none is timed on a half-idle machine.
-        started = [pool.call(slot, _next, device, load) for slot in range(pool.capacity())]
+        started = [pool.call(slot, _next, device, load) for slot in range(len(pool.slots()))]
         parts = [future.result() for future in started]
         if isinstance(parts[0], Cost):
             costs.append(replace(parts[0], seconds=fmean(part.seconds for part in parts)))
         elif isinstance(precision := parts[0], str):
             # One worker fills a card. Several would each find all of it whenever the others paused.
-            slots = range(pool.capacity() if device.type == "cpu" else 1)
+            slots = range(len(pool.slots()) if device.type == "cpu" else 1)
             started = [pool.call(slot, _rate, device, precision) for slot in slots]
             return costs, Ceiling(precision, sum(future.result() for future in started))
 

@@ -259,6 +259,9 @@ def test_a_notebook_gets_the_builds_choices_and_is_downloaded_without_them(sourc
     assert "papermill" not in downloaded.metadata
     with pytest.raises(UsageError, match="Unknown device 'gpu'"):
         build_report(None, False, [], None, "gpu")
+    with pytest.raises(UsageError, match="no device 'cuda:99'"):
+        build_report(None, False, [], None, "cuda:99")
+    assert (site / "_sources" / "book" / "runs" / "one.ipynb").exists()
 
 
 @pytest.mark.usefixtures("no_sphinx")

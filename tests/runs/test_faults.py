@@ -11,6 +11,7 @@ import torch
 
 import dgrepro
 from dgrepro import Study, SweepError, plan, plugins, run
+from dgrepro.errors import UsageError, is_out_of_memory
 from dgrepro.runs import workers
 from dgrepro.runs.workers import LocalWorkers
 from dgrepro.training.task import Hardware, Outcome
@@ -18,19 +19,20 @@ from tests.support import made_up, stored
 
 STUDY = Study("matchdg/slab", scale="smoke", methods="erm,perfmatch", seeds=4)
 FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+LOST = RuntimeError("CUDA error: unspecified launch failure")
 
 
 @pytest.fixture
 def cards(inline, monkeypatch):
     """Pretends that these cards are there, and that a run needs 9 GB. Returns the tasks that they get."""
 
-    def have(*found, fails=lambda task: False):
+    def have(*found, fails=lambda task: False, error=FULL):
         tasks = []
 
         def execute(task):
             tasks.append(task)
             if fails(task):
-                raise FULL
+                raise error
             provenance = {"data": "", "device": task.device, "precision": "float32", "seconds": 1.0}
             return Outcome(replace(made_up(task.spec), provenance=provenance))
 
@@ -46,13 +48,46 @@ def cards(inline, monkeypatch):
 
 @pytest.mark.parametrize(
     ("gigabytes", "asked", "count"),
-    [([8], None, 1), ([24], None, 2), ([80], None, 4), ([80, 24], None, 4), ([8], 3, 3)],
+    [([8], None, 1), ([24], None, 2), ([80], None, 4), ([80, 24], None, 6), ([8], 3, 3)],
 )
 def test_free_memory_sets_the_workers_unless_the_user_does(cards, capsys, gigabytes, asked, count):
     tasks = cards(*({"free": size * 10**9} for size in gigabytes))
     assert run(STUDY, device="cuda", workers=asked) == 8
     assert f"8 runs, {count} at a time" in capsys.readouterr().err
     assert {task.device for task in tasks} == {f"cuda:{n}" for n in range(len(gigabytes))}
+
+
+def test_a_card_with_no_room_for_a_run_gets_none(cards, capsys):
+    tasks = cards({"free": 2 * 10**9}, {"free": 80 * 10**9})
+    assert run(STUDY, device="cuda") == 8
+    assert ({task.device for task in tasks}, "4 at a time" in capsys.readouterr().err) == ({"cuda:1"}, True)
+
+
+@pytest.mark.parametrize("bad", ["cuda:0", "cuda:1"])
+@pytest.mark.parametrize("error", [FULL, LOST])
+def test_a_card_that_fills_or_breaks_leaves_its_runs_to_the_other(cards, monkeypatch, capsys, bad, error):
+    cards({}, {}, fails=lambda task: task.device == bad, error=error)
+    monkeypatch.setattr("dgrepro.training.device.fault", {bad: str(error)}.get)
+    assert run(STUDY, device="cuda", workers=6) == 8
+    assert capsys.readouterr().err.splitlines()[-2].endswith("again, with 3 at a time.")
+
+
+def test_the_sweep_stops_when_its_last_card_breaks(cards, monkeypatch, home):
+    tasks = cards({}, fails=lambda task: len(tasks) > 2, error=LOST)
+    monkeypatch.setattr("dgrepro.training.device.fault", lambda device: "it fell off the bus")
+    with pytest.raises(UsageError, match=r"cuda:0 no longer works \(it fell off the bus\)"):
+        run(STUDY, device="cuda", workers=1)
+    assert (len(tasks), len(stored(home))) == (3, 2)
+
+
+@pytest.mark.parametrize(("error", "probe"), [(FULL, None), (LOST, None), (LOST, str(FULL))])
+def test_a_run_that_fails_on_sound_cards_costs_none_of_them(cards, monkeypatch, home, error, probe):
+    bad = plan(STUDY)[0]
+    tasks = cards({}, {}, fails=lambda task: task.spec == bad, error=error)
+    monkeypatch.setattr("dgrepro.training.device.fault", lambda device: probe)
+    with pytest.raises(SweepError, match=bad.id):
+        run(STUDY, device="cuda", workers=2)
+    assert (len(stored(home)), {task.device for task in tasks[-2:]}) == (7, {"cuda:0", "cuda:1"})
 
 
 def test_a_card_too_full_to_measure_on_gets_one_worker(cards, monkeypatch, capsys):
@@ -72,7 +107,7 @@ def test_a_card_too_full_to_measure_on_gets_one_worker(cards, monkeypatch, capsy
     ],
 )
 def test_each_library_has_its_own_words_for_a_full_card(words, full):
-    assert workers.is_out_of_memory(RuntimeError(words)) == full
+    assert is_out_of_memory(RuntimeError(words)) == full
 
 
 @pytest.mark.parametrize(("second", "precision"), [(True, "auto"), (False, "float32")])

@@ -60,6 +60,13 @@ def test_one_broken_card_leaves_the_others(monkeypatch, capsys):
     assert capsys.readouterr().err == "torch cannot use cuda:0 (no kernel image). Using cuda:1.\n"
 
 
+def test_a_full_card_is_not_blamed_on_the_build(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "fault", lambda device: "CUDA error: out of memory")
+    with pytest.raises(UsageError, match="Free its memory"):
+        devices.find_devices("cuda")
+
+
 def test_mps_is_used_where_torch_has_it_and_only_if_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(devices, "fault", lambda device: None)
