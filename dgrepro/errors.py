@@ -64,3 +64,7 @@ def is_out_of_memory(error: object) -> bool:
     """By the words of torch's allocators, CUDA, cuBLAS and cuDNN, which all raise a ``RuntimeError``."""
     words = "out of memory", "can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED"
     return isinstance(error, MemoryError) or any(each in str(error) for each in words)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

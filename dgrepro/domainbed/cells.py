@@ -8,8 +8,9 @@ from statistics import fmean, pstdev
 
 import numpy as np
 
-from dgrepro.domainbed.folder import SweepRuns, counted
+from dgrepro.domainbed.folder import SweepRuns
 from dgrepro.domainbed.results import DOMAINS, Job, Run, natural
+from dgrepro.errors import counted
 from dgrepro.selection import LEAVE_ONE_OUT, ORACLE_LAST, VALIDATION, best_checkpoint
 
 RULES = (VALIDATION, LEAVE_ONE_OUT, ORACLE_LAST)

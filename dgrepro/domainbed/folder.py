@@ -68,10 +68,6 @@ def read_sweep(root: Path) -> SweepRuns:
     return sweep
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _folders(root: Path) -> dict[Path, str]:
     """The runs' folders, with their names: ``root`` if it is a run, and the nearest level that has any."""
     if root.name == RESULTS and root.is_file():

@@ -9,7 +9,7 @@ from dgrepro import plugins
 from dgrepro.data.base import Corpus
 from dgrepro.data.registry import downloads_of
 from dgrepro.data.sources import check_source
-from dgrepro.errors import UsageError, check_count, check_flag, check_name
+from dgrepro.errors import UsageError, check_count, check_flag, check_name, counted
 from dgrepro.runs.backlog import Backlog, wanted
 from dgrepro.runs.cluster import DaskWorkers
 from dgrepro.runs.estimate import duration
@@ -106,22 +106,19 @@ def train(
         try:
             sweep.drive(pool, inf if max_hours is None else 3600 * max_hours)
         except KeyboardInterrupt:
-            stored = _runs(len(sweep.trained))
+            stored = counted(len(sweep.trained), "run")
             progress.say(f"Interrupted, with {stored} stored. The same command goes on from there.")
             raise
     if not (sweep.waiting or sweep.failed):
         backlog.close()
     left = f" The time limit leaves {len(sweep.waiting)} for next time." if sweep.waiting else ""
     where = f" ({'; '.join(sorted(sweep.devices))})" if sweep.devices else ""
-    progress.say(f"Trained {_runs(len(sweep.trained))} in {duration(progress.elapsed())}{where}.{left}")
+    count = counted(len(sweep.trained), "run")
+    progress.say(f"Trained {count} in {duration(progress.elapsed())}{where}.{left}")
     if sweep.failed:
         names = "".join(f"\n  {failure}" for failure in sweep.failed.values())
         raise SweepError(f"These runs failed, and will be tried again next time (see {folder / LOG}):{names}")
     return len(sweep.trained)
-
-
-def _runs(count: int) -> str:
-    return "1 run" if count == 1 else f"{count} runs"
 
 
 def check_options(
