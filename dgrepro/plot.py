@@ -163,8 +163,10 @@ def fit_to_a_phone() -> None:
     for ax in placed:
         rows = [label.get_text() for label in ax.get_yticklabels()]
         if max(map(len, rows), default=0) > 28:
-            ax.set_yticks(ax.get_yticks(), [textwrap.fill(row, 28) for row in rows])
-            height += 0.15 * len(rows) * len(set(placed) & set(ax.get_shared_y_axes().get_siblings(ax)))
+            rows = [textwrap.fill(row, 28) for row in rows]
+            ax.set_yticks(ax.get_yticks(), rows)
+            sharing = len(set(placed) & set(ax.get_shared_y_axes().get_siblings(ax)))
+            height += 0.15 * max(row.count("\n") for row in rows) * len(rows) * sharing
         columns = [label.get_text() for label in ax.get_xticklabels()]
         if isinstance(ax.xaxis.get_major_locator(), MaxNLocator):
             ax.locator_params("x", nbins=5)

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import matplotlib
 import pytest
 import seaborn as sns
@@ -44,6 +46,15 @@ def test_on_a_phone_panels_are_stacked_and_each_has_its_labels():
     assert label.get_text().split() == long.split()
     assert "\n" in label.get_text()
     assert label.get_fontsize() / 72 * 358 / figure.get_figwidth() > 9.9  # px, in a column of 358
+
+
+@pytest.mark.parametrize("words", [8, 14, 20])
+def test_on_a_phone_wrapped_labels_do_not_run_together(words):
+    (ax,) = plot.scores(rows(f"{n} " + "word " * words for n in range(25)))
+    plot.fit_to_a_phone()
+    pyplot.gcf().canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert all(upper.y0 > lower.y1 for upper, lower in pairwise(boxes))
 
 
 @pytest.mark.parametrize(
