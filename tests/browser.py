@@ -15,6 +15,7 @@ _INSPECT = """async () => {
     await window.MathJax?.startup?.promise;
     document.querySelectorAll("details").forEach(each => each.open = true);
     const all = query => [...document.querySelectorAll(query)];
+    const top = each => each.getBoundingClientRect().top;
     return {
         "broken image": all("img").filter(each => !each.naturalWidth).map(each => each.src.slice(0, 80)),
         "maths not rendered": all(".math")
@@ -22,6 +23,9 @@ _INSPECT = """async () => {
             .map(each => each.textContent),
         "hidden column": all(".results .wide:has(th:nth-child(7))")
             .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.parentElement.id),
+        "answer below the code": all("article > section > .cell .answer")
+            .filter(each => top(each) > top(all(".cell_input")[0]))
+            .map(each => each.textContent),
         "links": all("a[href]").map(each => each.href).filter(address => address.startsWith("file:")),
     };
 }"""

@@ -156,10 +156,12 @@ def test_the_browser_notices_each_kind_of_fault(tmp_path):
     (page := tmp_path / "page.html").write_text(
         '<img src="absent.png"><a href="#absent">a</a><span class="math">x</span>'
         '<link rel="stylesheet" href="http://127.0.0.1:9/style.css"><p style="width: 900px">wide</p>'
+        '<article><section><div class="cell"><p class="cell_input">code<p class="answer">Yes</div></article>'
         '<div class="results"><div class="wide" style="width: 9px"><table><tr>' + "<th>a" * 7
     )
     found = {fault.split(": ")[1] for fault in browser.faults(tmp_path, [page])}
     assert found == {
+        "answer below the code",
         "broken image",
         "broken link",
         "hidden column",
