@@ -123,8 +123,8 @@ def width(cell: Cell, figure: Figure) -> str:
 def width_sentence(cells: Sequence[Cell]) -> list[str]:
     """What :func:`width` means, if any cell has one."""
     words = (
-        "Consistent is not agreement: the interval includes the published figure, but puts us only within "
-        "the stated number of points of it."
+        "Consistent is not agreement: the interval of ours minus theirs, which counts both spreads, includes "
+        "0, but puts us only within the stated number of points."
     )
     return [words] if any(width(cell, figure) for cell in cells for figure in cell.published) else []
 
