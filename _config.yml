@@ -23,6 +23,7 @@ sphinx:
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
     bibtex_reference_style: author_year
+    bibtex_default_style: plain
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true
