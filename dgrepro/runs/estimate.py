@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
+from dgrepro import plugins
 from dgrepro.data.registry import DATASETS, OWN
 from dgrepro.experiments.methods import FIRST_STAGES, method_card
 from dgrepro.spec import Part, RunSpec, checkpoint_count, protocol_of
@@ -60,7 +61,10 @@ def work_of(spec: RunSpec) -> Work:
     else:
         scored = checkpoints * validation + 2.5 * test
     scored += train * sum(probe.startswith("match-") for probe in spec.probes)
-    passes = method_card(spec.protocol.name, spec.method.name).passes
+    like = spec.method.name
+    if plugins.key_in(spec.method.revision):  # a worker has a user's code, but no card for it
+        like = "drm" if spec.first_stage else "erm"
+    passes = method_card(spec.protocol.name, like).passes
     return Work(_input_shape(spec.dataset), len(sources), steps, rows, passes, scored)
 
 

@@ -25,7 +25,9 @@ def trained(monkeypatch):
     def call(self, slot, function, *arguments):
         specs.extend(task.spec for task in arguments if isinstance(task, Task))
         future = Future()
-        future.set_result(function(*arguments))
+        with monkeypatch.context() as worker:
+            worker.setattr(plugins, "METHODS", {})  # a real one is sent code, and no registrations
+            future.set_result(function(*arguments))
         return future
 
     monkeypatch.setattr(LocalWorkers, "call", call)

@@ -4,8 +4,9 @@ import sys
 import pytest
 import torch
 
-from dgrepro import Hyper, Method, Store, Study, UsageError, compare, fit, plan, register, run, table
+from dgrepro import Hyper, Method, Store, Study, UsageError, compare, fit, plan, plugins, register, run, table
 from dgrepro.custom.methods import load_plugin
+from dgrepro.runs.estimate import work_of
 from dgrepro.runs.ship import is_reportable
 from tests.custom.samples import QUICK, frame
 from tests.support import add, dgrepro, made_up, stored
@@ -136,6 +137,14 @@ def test_latex_is_ready_for_a_paper():
     assert "your store" not in latex
 
 
+@pytest.mark.parametrize(("name", "like"), [("mine", "erm"), ("drm+mine", "drm")])
+def test_a_worker_can_size_its_runs_without_the_registration(name, like):
+    run_id(CELL)
+    own, usual = (plan(Study("drm/colored-mnist", methods=m, seeds=1, draws=1))[-1] for m in (name, like))
+    plugins.METHODS.clear()
+    assert work_of(own).passes == work_of(usual).passes
+
+
 def test_its_runs_are_never_shipped():
     run_id(CELL)
     specs = plan(Study("drm/colored-mnist", methods="erm,mine,drm+mine", held_out="-90%", seeds=1, draws=1))
@@ -157,6 +166,7 @@ def test_a_file_and_its_helper_reach_a_real_worker_and_an_edit_retrains(tmp_path
         assert "<My> & 100%" in done.stdout
         return len(stored(home))
 
+    assert "1 mine" in dgrepro("run", *arguments, "--device", "cpu", "--dry-run").stdout
     assert [sweep(), sweep()] == [1, 1]
     (tmp_path / "helper.py").write_text(head.replace("2.0", "30.0"))
     assert sweep() == 2
