@@ -99,16 +99,11 @@ def choose_checkpoint(record: Record, rule: str, pairs: Sequence[Record] = ()) -
     if all(value is None for value in series):
         return Choice(record, len(record.steps) - 1, -inf)
     checkpoint = best_checkpoint(series, rule)
-    # A diverged run of release 0.1 may have been tested at its broken checkpoint in place of this one.
+    # An older record of a diverged run may have been tested at its broken checkpoint in place of this one.
     tested = record.scores.keys().isdisjoint(f"test/accuracy/{name}" for name in record.spec.held_out) or (
         not record.diverged or held_out_accuracy(record)[checkpoint] is not None
     )
     return Choice(record, checkpoint, (series[checkpoint] or 0.0) if tested else -inf)
-
-
-def last_checkpoint(record: Record) -> Choice:
-    """Where training ended, which no rule has scored."""
-    return Choice(record, len(record.steps) - 1, 0.0)
 
 
 def choose_run(choices: Sequence[Choice]) -> Choice:

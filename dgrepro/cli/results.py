@@ -34,7 +34,7 @@ def list_command() -> None:
 
 
 def table_command(
-    experiment: Annotated[str | None, Argument(help="By default, all of them at every scale.")] = None,
+    experiment: Annotated[str | None, Argument(help="By default, all, at laptop and paper scale.")] = None,
     scale: Scale = None,
     methods: Methods = None,
     held_out: HeldOut = None,

@@ -64,8 +64,8 @@ class Data:
         spare = ignore.split(",") if isinstance(ignore, str) else list(ignore or ())
         rows = labelled(source, roles, [name for name in spare if name], spelling_of(missing, decimal), found)
         if "domain" not in rows.roles:
-            mend = "a column, with --domain" if rows.columns else "them"
-            found.remark(f"There are no domains, so fit can use this data. For compare, name {mend}.")
+            mend = " A column can be named with --domain." * bool(rows.columns)
+            found.remark(f"There are no domains, so fit can use this data and compare cannot.{mend}")
         labels = rows.roles["label"]
         domains = rows.roles.get("domain") or Named((NO_DOMAINS,), np.zeros_like(labels.codes))
         self.classes, self.domains = labels.names, domains.names

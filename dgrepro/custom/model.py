@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from dgrepro.custom import pictures
 from dgrepro.custom.columns import Feature, Spelling, spelling_of
 from dgrepro.custom.description import FORMAT, checksum, read_description
-from dgrepro.custom.faults import Findings, first_lines, in_rows
+from dgrepro.custom.faults import Findings, first_lines, in_rows, some
 from dgrepro.custom.names import folded, name_of
 from dgrepro.custom.networks import own_backbone, pooling
 from dgrepro.custom.preparation import Layout
@@ -137,9 +137,9 @@ class Model(nn.Module):
             pictures.examine([rows.x[row] for row in named], [rows.place(row) for row in named], found)
         elif self._kind != IMAGES and (isinstance(rows.x, list) or rows.x.shape[1:] != self._shape):
             kind = "images" if isinstance(rows.x, list) else f"of shape {rows.x.shape[1:]}"
-            raise UsageError(
-                f"This model takes rows of numbers of shape {self._shape}, and these are {kind}."
-            )
+            wanted = f"rows of numbers of shape {self._shape}"
+            wanted = f"a table with the columns {some(self.columns)}" if self.columns else wanted
+            raise UsageError(f"This model takes {wanted}, and these are {kind}.")
         found.stop_at_faults()
         if not isinstance(rows.x, list) and rows.x.ndim == 2 and (gaps := np.isnan(rows.x)).any():
             if self._kind == ARRAYS:

@@ -8,6 +8,7 @@ from statistics import fmean
 from joblib.externals import loky
 
 from dgrepro import plugins
+from dgrepro.data.registry import OWN
 from dgrepro.data.sources import check_source
 from dgrepro.errors import UsageError, is_out_of_memory
 from dgrepro.runs.backlog import Backlog, wanted
@@ -60,7 +61,7 @@ def dry_run(
         lines.append(f"  and {len(todo) - _LISTED} more")
     lines += [f"Data: {_state(source)}" for source in needed_sources(todo)] or ["Data: none to fetch."]
     lines.append(f"Time: {timing}.")
-    if any("trunk" in spec.dataset.options for spec in todo):
+    if any("trunk" in spec.dataset.options and spec.dataset.name != OWN for spec in todo):  # compare says it
         lines.append(
             "That leaves out the frozen trunk's one pass over the images, which can take far longer."
         )

@@ -101,7 +101,7 @@ def _unfinished(table: Contents) -> str:
     if study.scale == "smoke" or all(len(c.values) == seeds and c.draws == draws[c.method] for c in filled):
         return ""
     searched = " or ".join(map(str, sorted(set(draws.values()))))
-    return f"Not every run is recorded yet: the table's seeds × draws is to be {seeds} × {searched}."
+    return f"Not every run is recorded: the table's declared seeds × draws is {seeds} × {searched}."
 
 
 def _unequal_searches(table: Contents) -> list[str]:

@@ -48,5 +48,5 @@ def table(study: Study, store: Store | None = None) -> Table:
     cells = cells_of(study, store)
     records = {record.spec.id: record for c in cells for record in c.records}.values()
     own = sum(map(store.owns, records))
-    whose = f"Of the {len(records)} records, {own} come from your store and the rest are shipped."
+    whose = f"Your store has {own} of the {len(records)} records, and the rest are shipped."
     return Table(study, tuple(cells), (whose,) if 0 < own < len(records) else ())

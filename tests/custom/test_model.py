@@ -34,6 +34,11 @@ def test_it_trains_on_all_domains_and_is_an_ordinary_module(model, trained):
     assert all(weights.grad is not None for weights in model.parameters())
 
 
+def test_a_model_of_a_table_refuses_images_by_naming_its_columns(model, tmp_path):
+    with pytest.raises(UsageError, match=r"a table with the columns signal, noise, and these are images"):
+        model.predict(folder(tmp_path / "photos"))
+
+
 def test_columns_are_found_by_name(model):
     assert model.predict(frame().iloc[:, ::-1].rename(columns=str.upper)).equals(model.predict(frame()))
     with pytest.raises(UsageError, match=r"no column 'noise'.*trained on it"):
