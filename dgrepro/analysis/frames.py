@@ -128,7 +128,7 @@ def probes(
     """A row for each selected run, or its ``first_stage``, that has the probe ``name``.
 
     Returns:
-        ``seed``, and a column for each entry of the probe, as recorded: shares are fractions, and lists are
+        ``seed``, and a column for each entry of the probe, as recorded. Shares are fractions, and lists are
         NumPy arrays. A probe that is one array has the column ``value``. Those of ``entries`` are there even
         if no run has the probe.
     """

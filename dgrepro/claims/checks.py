@@ -37,7 +37,7 @@ def audit() -> "DataFrame":
     """A row for each check of a paper against itself, the largest gap first.
 
     Returns:
-        The kind of ``check``: ``average``, ``summary``, ``spread``, ``repeat``, ``twice`` or ``prose``. Its
+        The ``check`` is ``average``, ``summary``, ``spread``, ``repeat``, ``twice`` or ``prose``. Its
         ``source``, ``place`` and ``subject``, and the ``methods`` whose cells it checks, separated by commas.
         The ``finding`` says what is printed and what it was compared with, ``gap`` how far apart they are (0
         for a repeat), and ``flagged`` whether that is more than rounding or chance explains. ``passes`` names

@@ -131,6 +131,8 @@ def test_the_real_book_from_a_wheel_is_whole_and_self_contained(installed, tmp_p
     front = (site / "book" / "index.html").read_text("utf-8")
     assert 'src="data:image/png' in front
     check_front_page(site / "book")
+    # Sphinx takes whatever precedes a colon in a docstring's "Returns" for a type.
+    assert "Return type" not in (site / "book" / "api.html").read_text("utf-8")
     for page in (site / "book").rglob("*.html"):
         html = page.read_text("utf-8")
         assert not re.search(r'<(script|img|link)[^>]* (src|href)="(https?:)?//', html), page
