@@ -66,6 +66,14 @@ def test_one_seed_and_draw_of_colored_mnist_is_three_runs():
     assert "It plans 3 runs" in text_of(read("colored-mnist", seeds=1, draws=1, held_out="-90%"))
 
 
+@pytest.mark.parametrize(("percent", "holds"), [(57, True), (12, False)])
+def test_one_seed_bears_the_answer_out_only_if_drm_leaves_the_shortcut(percent, holds):
+    one = {"seeds": 1, "draws": 1, "held_out": "-90%"}
+    fill(Study("drm/colored-mnist", methods="drm", **one), percent)
+    (answer,) = sentences(read("colored-mnist", **one), kind="answer", holds=holds)
+    assert f"DRM scores {percent}.0 and" in answer
+
+
 def test_partners_are_those_of_the_winning_first_stage():
     study = Study("drm/colored-mnist", scale="smoke", methods="drm", draws=2, **HARD)
     fill(study, 60, {"partners": {"same spurious": 0.9, "same true-class": 0.5, "used": 0.25}})
