@@ -110,11 +110,11 @@ def test_theorem_3_leaves_what_was_worked_out_on_paper_and_needs_no_record():
         assert simulated == pytest.approx([after, independent], abs=1)
 
 
-@pytest.mark.parametrize(("percent", "result"), [(68.9, "-1.1 ± 0.0,missed"), (69.1, "-0.9 ± 0.0,met")])
+@pytest.mark.parametrize(("percent", "result"), [(68.9, "missed,-1.1 ± 0.0"), (69.1, "met,-0.9 ± 0.0")])
 def test_a_goal_is_judged_by_the_mean(percent, result):
     fill(Study("extensions/balancing", methods="erm"), 70)
     fill(Study("extensions/balancing", methods="drm-plus"), percent, {"correction": {"applied": True}})
-    assert f"Never over 1 behind ERM,worst: Colored MNIST,{result}" in text_of(read("balancing"))
+    assert f"Never over 1 behind ERM,{result},worst: Colored MNIST" in text_of(read("balancing"))
 
 
 @pytest.mark.parametrize(("irm", "drawn"), [(59, False), (61, True)])

@@ -81,7 +81,7 @@ def test_rotations_pairs_the_networks_by_seed_and_withholds_a_lead_that_is_not_t
     outputs = read("rotations", methods="erm,matchdg", held_out="30/45")
     assert "it gains -10.0 ± 0.0 points where the report has 12.0" in said(outputs, False)
     assert any(row.startswith("ERM,+7.0 ± 0.0,+3.0") for row in rows_of(outputs))
-    assert "matchdg/rotated-mnist,30/45,ERM,+5.0 ± 0.0,-20.0 ± 0.0" in rows_of(outputs)
+    assert f'"{small.title}",30/45,ERM,+5.0 ± 0.0,-20.0 ± 0.0' in rows_of(outputs)
     assert "Reduced from the published protocol, and so not judged" in text_of(outputs)
 
 
@@ -133,7 +133,7 @@ def test_pacs_counts_the_early_first_phases_and_gives_an_oracle_no_gap():
     assert "In 4 of 6 runs, phase 1 validated best at its first" in said(outputs, True)
     assert "MatchDG,+0.0 ± 0.0" in rows_of(outputs)
     assert "(Test)," not in text_of(outputs)
-    assert "matchdg/pacs-resnet18,oracle's epoch,ERM,+5.0 ± 0.0" in rows_of(outputs)
+    assert "ResNet-18,oracle's epoch,ERM,+5.0 ± 0.0" in rows_of(outputs)
     assert "running statistics," not in text_of(outputs)  # a frozen trunk has none
 
 
@@ -166,7 +166,7 @@ def test_the_mirror_is_compared_between_columns(unmirrored, holds):
 
 
 def test_rows_with_matches_from_two_trainings_are_pointed_out():
-    warning = "used the matches of another training"
+    warning = "matches with and without the second loss differ"
     assert warning in said(read("why-matchdg"), True)
     fill(*(Study(f"extensions/why-matchdg-{key}") for key in ("mnist", "fashion")), percent=erm_leads)
     outputs = read("why-matchdg")
