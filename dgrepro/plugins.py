@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from io import BytesIO
+from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -56,12 +59,20 @@ def pack(specs: Iterable[RunSpec]) -> bytes | None:
         return None
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: Any) -> Any:
+            # cloudpickle takes any `x.classes` for torch.classes, and fails on such a subclass of module.
+            if isinstance(obj, ModuleType) and type(obj) is not ModuleType and obj not in modules:
+                return import_module, (obj.__name__,)
+            return super().reducer_override(obj)
+
     already = cloudpickle.list_registry_pickle_by_value()
     modules = {m for each in code.values() for m in Content(each).modules if m.__name__ not in already}
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(code)
+        Pickler(packed := BytesIO()).dump(code)
+        return packed.getvalue()
     except Exception as error:
         raise UsageError(
             f"Your code cannot be sent to a worker ({error}). It must not refer to an open file, a lock or "

@@ -97,6 +97,21 @@ def test_added_layers_are_trained_and_a_fitted_model_does_without_them(trained):
     assert not any("extra" in name for name in model.state_dict())
 
 
+def test_an_attribute_named_like_a_module_of_torch_does_not_keep_code_from_its_worker(trained):
+    @register("prior")
+    class Prior(Method):
+        def __init__(self, context):
+            super().__init__(context)
+            self.prior = torch.nn.Parameter(torch.zeros(context.classes))  # there is a torch.classes too
+
+        def loss(self, batch):
+            return batch.risk(self(batch.x) + self.prior)
+
+    fit(frame(), "prior", lr=0.001, **QUICK)
+    losses = Store().find(*trained).losses
+    assert losses[-1] < losses[0]
+
+
 def test_an_update_that_takes_no_step_is_explained(trained):
     run_id(CELL.replace("def loss", "def update"))
     with pytest.raises(TypeError, match="define loss instead"):
