@@ -18,7 +18,7 @@ report: setup
 findings: setup
 	@$(BIN)/python -m dgrepro.book.findings
 
-# The studies that decide the claims, in order of worth. It skips recorded runs, and may be stopped at any time.
+# The longer studies, in order of worth. It skips recorded runs, and may be stopped at any time.
 RUN := $(BIN)/dgrepro run
 records: setup
 	$(RUN) extensions/chars74k-causes extensions/objectives matchdg/chars74k

@@ -27,7 +27,7 @@ _LEADS = {
     1: "better than ERM",
     0: "no evidence of a gain over ERM",
     -1: "worse than ERM",
-    None: f"no evidence of a gain over ERM, or of a loss, from fewer than {FEWEST_SEEDS} seeds",
+    None: f"no evidence of a gain over ERM; a verdict either way takes {FEWEST_SEEDS} seeds",
 }
 
 

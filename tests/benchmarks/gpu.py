@@ -128,6 +128,7 @@ def main():
         print(f"{name}: {ending}", flush=True)
         failed |= ending.startswith(FAILED)
     shipping = f"To add its records to a checkout, run: dgrepro ship {shlex.quote(str(folder))}"
+    shipping = "Smoke records are never shipped." if choices.scale == "smoke" else shipping
     print(f"The logs are in {folder}.", shipping if (folder / RECORDS).exists() else "No run has finished.")
     sys.exit(int(failed))
 

@@ -98,8 +98,8 @@ def with_scores(monkeypatch, **values):
         ([5, 6, 7], "better than ERM ("),
         ([-5, -6, -7], "worse than ERM ("),
         ([1, 6, 11], "no evidence of a gain over ERM ("),
-        ([6, 6], "no evidence of a gain over ERM, or of a loss, from fewer than 3 seeds (+6.0"),
-        ([-22], "no evidence of a gain over ERM, or of a loss, from fewer than 3 seeds (-22.0"),
+        ([6, 6], "no evidence of a gain over ERM; a verdict either way takes 3 seeds (+6.0"),
+        ([-22], "no evidence of a gain over ERM; a verdict either way takes 3 seeds (-22.0"),
     ],
 )
 def test_a_gain_needs_an_interval_above_zero(gaps, verdict, monkeypatch):
