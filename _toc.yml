@@ -52,6 +52,7 @@ parts:
       - file: book/guide/own-loop
   - caption: Manual
     chapters:
+      - file: book/guide/install
       - file: book/guide/running
       - file: book/guide/notebooks
       - file: book/guide/sweeps
