@@ -32,7 +32,8 @@ CHECKOUT = LIBRARY.parent  # if the package is run from one
 LIVE = "live"  # trains in every build
 # Their numbers come from this machine, not from records. They are the slowest, and so are started first.
 UNRECORDED = (LIVE, "own-data", "own-method", "own-loop")
-READERS = ("claims", "discrepancies", "findings")  # they only read the records that the others train
+# How the names begin of the notebooks that only read the records that the others train.
+READERS = ("claims", "discrepancies", "findings", "report-")
 WRITTEN = ".dgrepro-files"  # lists a site's files, so that the next build deletes those and no others
 # Notebooks are executed side by side. If each also took a thread a core, the threads would spin while they
 # wait for one another: on two cores, that made the chapter on one's own loop cost five times as much.
@@ -102,7 +103,7 @@ def build_report(
             nbformat.write(executed, copy)
 
         if train:  # one sweep at a time; those that train go first, so that the others see their records
-            for name in sorted(notebooks, key=lambda name: (name in READERS, name not in named)):
+            for name in sorted(notebooks, key=lambda name: (name.startswith(READERS), name not in named)):
                 chapter(name)
         else:
             _in_parallel(chapter, sorted(notebooks, key=lambda name: name not in UNRECORDED))
@@ -164,10 +165,14 @@ def _prepare_for_readers(executed: Any) -> None:
 
 
 def _link_pages(bundle: dict[str, Any]) -> None:
-    """An output links to the notebooks beside it. In the book those are pages, and glue goes a folder up."""
+    """Turn an output's links to notebooks and Markdown files into links to their pages.
+
+    What is kept for glue is shown in ``book/``, a folder above the chapter's own page.
+    """
     for kind in (kind for kind in bundle if kind.endswith("text/html")):
-        folder = "" if kind == "text/html" else f"{RUNS.name}/"
-        bundle[kind] = re.sub(r'(?<=<a href=")([\w-]+)\.ipynb', rf"{folder}\1.html", bundle[kind])
+        chapters, pages = ("", "../") if kind == "text/html" else (f"{RUNS.name}/", "")
+        html = re.sub(r'(?<=<a href=")([\w-]+)\.ipynb', rf"{chapters}\1.html", bundle[kind])
+        bundle[kind] = re.sub(r'(?<=<a href=")\.\./book/([\w/-]+)\.md', rf"{pages}\1.html", html)
 
 
 def check_sentences(name: str, executed: Any) -> None:

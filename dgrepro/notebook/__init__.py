@@ -6,7 +6,7 @@ the options of ``dgrepro run``.
 """
 
 from dgrepro.analysis.markup import link
-from dgrepro.notebook.outputs import answer, figure, finding, keep, literal, show
+from dgrepro.notebook.outputs import answer, cite, figure, finding, keep, literal, show
 from dgrepro.notebook.parameters import choices, start
 from dgrepro.notebook.training import data_options, network, rerun, setup, sweep, train
 from dgrepro.runs.choices import studies
@@ -14,6 +14,7 @@ from dgrepro.runs.choices import studies
 __all__ = [
     "answer",
     "choices",
+    "cite",
     "data_options",
     "figure",
     "finding",

@@ -74,6 +74,25 @@ def finding(text: str, *, holds: object, name: str | None = None) -> None:
     _show_sentence(text, holds=bool(holds), kind="finding", name=name)
 
 
+def cite(number: float, address: str, digits: int = 1) -> str:
+    """Link a number in a sentence to the table that shows it.
+
+    Args:
+        number: It is written as :func:`show` writes it, so that a reader finds the same text in the table.
+        address: What :func:`link` returns, or a notebook and the anchor of one of its tables.
+        digits: Decimal places to show.
+
+    Returns:
+        Markdown for :func:`finding` or :func:`answer`.
+
+    Example:
+        >>> from dgrepro import notebook
+        >>> notebook.cite(79.44, notebook.link("matchdg/slab"))
+        '[79.4](slab.ipynb#table-matchdg-slab)'
+    """
+    return f"[{number:z,.{digits}f}]({address})"
+
+
 def literal(text: object) -> str:
     r"""Escape a name from your data, so that a sentence shows it as it is.
 

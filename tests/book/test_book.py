@@ -283,11 +283,11 @@ def test_a_kernel_has_one_thread_unless_the_user_says_otherwise(users, threads, 
 @pytest.mark.usefixtures("no_sphinx")
 def test_notebooks_that_only_read_records_are_executed_last(sources, tmp_path, monkeypatch):
     order = []
-    for name in ("claims", "discrepancies", "slab"):
+    for name in ("claims", "discrepancies", "report-drm", "slab"):
         write_notebook(sources, name, "")
     monkeypatch.setattr(book, "execute", lambda path, parameters: order.append(path.stem) or new_notebook())
     build(tmp_path / "out", ["claims", "slab"], train=True)
-    assert order == ["slab", "one", "claims", "discrepancies"]
+    assert order == ["slab", "one", "claims", "discrepancies", "report-drm"]
 
 
 def test_a_warning_fails_the_build(sources, tmp_path):
