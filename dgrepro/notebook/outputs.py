@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Mapping
+from math import nan
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
@@ -15,7 +16,7 @@ from dgrepro.notebook.parameters import changes_text, choices
 from dgrepro.selection import RULES
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 NOT_BORNE_OUT = "These records do not bear out the sentence written here. With their numbers, it reads:"
 NOT_OF_THIS_VERSION = (
@@ -74,23 +75,41 @@ def finding(text: str, *, holds: object, name: str | None = None) -> None:
     _show_sentence(text, holds=bool(holds), kind="finding", name=name)
 
 
-def cite(number: float, address: str, digits: int = 1) -> str:
+def cite(
+    value: "float | Series[Any]", address: str, digits: int = 1, *, signed: bool = False, size: bool = False
+) -> str:
     """Link a number in a sentence to the table that shows it.
 
     Args:
-        number: It is written as :func:`show` writes it, so that a reader finds the same text in the table.
+        value: A number, or a row with a ``mean`` and the ``high`` end of its interval, such as
+            :func:`~dgrepro.analysis.one` picks. A missing value is written ``nan``, and a missing interval
+            is left out.
         address: What :func:`link` returns, or a notebook and the anchor of one of its tables.
         digits: Decimal places to show.
+        signed: Write a plus sign before a positive number.
+        size: Drop the sign, for a sentence that gives it in words.
 
     Returns:
         Markdown for :func:`finding` or :func:`answer`.
 
     Example:
+        >>> import pandas as pd
         >>> from dgrepro import notebook
         >>> notebook.cite(79.44, notebook.link("matchdg/slab"))
         '[79.4](slab.ipynb#table-matchdg-slab)'
+        >>> loss = pd.Series({"mean": -5.3, "low": -6.3, "high": -4.3})
+        >>> notebook.cite(loss, "slab.ipynb#table-gaps", size=True)
+        '[5.3 ± 1.0](slab.ipynb#table-gaps)'
     """
-    return f"[{number:z,.{digits}f}]({address})"
+    from pandas import Series, isna
+
+    mean, high = (value["mean"], value["high"]) if isinstance(value, Series) else (value, nan)
+    if isna(mean):
+        return f"[nan]({address})"
+    text = format(abs(mean) if size else mean, f"{'+' if signed else ''}z,.{digits}f")
+    if not isna(high):
+        text += f" ± {high - mean:.{digits}f}"
+    return f"[{text}]({address})"
 
 
 def literal(text: object) -> str:
