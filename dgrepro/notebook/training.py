@@ -3,7 +3,6 @@
 import re
 import shlex
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from dgrepro.notebook.outputs import literal, show, show_output
 from dgrepro.notebook.parameters import CHOICES, OPTIONS, choices, variables
 from dgrepro.runs.changes import as_option, parse_hparams
 from dgrepro.runs.choices import Studies, list_hparams, studies
-from dgrepro.runs.estimate import duration
+from dgrepro.runs.cost import time_spent
 from dgrepro.runs.plan import plan
 from dgrepro.runs.run import check_options, run
 from dgrepro.runs.run import dry_run as describe
@@ -259,13 +258,8 @@ def _papermill_flag(name: str, value: object) -> list[str]:
 
 def _cost(to_train: Sequence[Study], store: Store) -> str:
     planned = plan(*to_train)
-    provenances = [record.provenance for record in map(store.find, planned) if record]
-    seconds = defaultdict[str, float](float)
-    for provenance in provenances:
-        device = provenance.get("device", "an unknown device")
-        seconds[device] += provenance["cpu_seconds" if " CPU, " in device else "seconds"]
-    count = f"It plans {len(planned):,} runs, of which {len(provenances):,} have a record."
-    if not provenances:
+    records = [record for record in map(store.find, planned) if record]
+    count = f"It plans {len(planned):,} runs, of which {len(records):,} have a record."
+    if not records:
         return f"{count} The parameter dry_run estimates their time."
-    took = "; ".join(f"{duration(total)} on {device}" for device, total in sorted(seconds.items()))
-    return f"{count} One at a time, those took {took}."
+    return f"{count} In all, those took {time_spent(records)}."
