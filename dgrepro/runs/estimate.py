@@ -16,6 +16,7 @@ import numpy as np
 from dgrepro import plugins
 from dgrepro.data.base import Frozen, MultiDomainData, consecutive_domains
 from dgrepro.data.registry import DATASETS, OWN, input_shape
+from dgrepro.experiments.linear_methods import LINEAR_MODEL
 from dgrepro.experiments.methods import FIRST_STAGES, method_card
 from dgrepro.spec import Part, RunSpec, checkpoint_count, domainbed, protocol_of, robustdg
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 _SCORING_SHARE = 0.35  # of a forward and backward pass
 _TIMED_SECONDS = 0.15  # how long each thing is timed; a step that takes longer is not tried on more rows
 _SLOW_SECONDS = 1.0  # the same for the first batch size, whose step may be mostly the update of many weights
+_LINEAR_PASSES = 500  # over the training rows, for all the candidates of a logistic regression
+_LINEAR_SECONDS = 1e-9  # for one value in one such pass, roughly
 _PROCESS_BYTES = 1.5e9  # what a process needs on a GPU for its context, its data and cuDNN's workspace
 
 
@@ -58,6 +61,8 @@ def work_of(spec: RunSpec) -> Work:
     """Count what a run computes, without its data."""
     sources, held_out, share = _sizes(spec)
     train, validation, test = (1 - share) * sum(sources), share * sum(sources), (1 - share) * sum(held_out)
+    if spec.model == LINEAR_MODEL:
+        return Work(input_shape(spec.dataset), len(sources), _LINEAR_PASSES, round(train), passes=1, scored=0)
     options, checkpoints = spec.method.options, checkpoint_count(spec.protocol)
     rows = options["batch_size"] * len(sources)
     if protocol_of(spec.protocol).counts_steps:
@@ -150,6 +155,8 @@ class StepTimer:
     def seconds(self, spec: RunSpec) -> float:
         """The time of one run, once its images are decoded or its backbone's features cached."""
         work = work_of(spec)
+        if spec.model == LINEAR_MODEL:
+            return work.amount * prod(work.shape) * _LINEAR_SECONDS
         network = spec.model, spec.protocol.name, work.shape, work.sources
         sizes, steps, scoring = [0], [0.0], 0.0
         while sizes[-1] * work.sources < work.rows:
@@ -216,13 +223,16 @@ def most_memory(specs: Sequence[RunSpec], device: str, precision: str) -> float:
     """The bytes that the largest of these runs needs on a GPU."""
     widest: dict[tuple[Part, tuple[int, ...]], float] = {}
     for spec in specs:
+        if spec.model == LINEAR_MODEL:  # it is fitted on the CPU
+            continue
         work = work_of(spec)
         network = _without_weights(spec.model), work.shape
         widest[network] = max(widest.get(network, 0), work.rows * max(work.passes, 1))
-    return max(
+    needs = (
         _memory(model, shape, rows=rows, device=device, precision=precision)
         for (model, shape), rows in widest.items()
     )
+    return max(needs, default=_PROCESS_BYTES)
 
 
 def _memory(model: Part, shape: tuple[int, ...], *, rows: float, device: str, precision: str) -> float:

@@ -117,7 +117,7 @@ def seeds_of(study: Study, card: MethodCard) -> Sequence[int]:
 def why_not(study: Study, card: MethodCard) -> str | None:
     """Why no run can give this method a result in this study, if none can."""
     config, rule = config_of(study), rule_of(study, card)
-    if rule == BALANCED and not card.balanced:
+    if rule == BALANCED and not (card.balanced or card.rule == BALANCED):
         return "balanced validation needs DRM's partners"
     if rule in VALIDATION_RULES and rule not in (VALIDATION, BALANCED, own_rule(card)):
         owners = [other.label for other in METHODS[config.protocol.name].values() if own_rule(other) == rule]
