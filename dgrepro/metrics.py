@@ -3,6 +3,7 @@
 Throughout, ``scores`` are log-probabilities as [row, class], and a class without rows takes no part.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ METRICS = {
 BY_METRIC = VALIDATION, BALANCED
 # Standard errors by which a score must pass guessing. It is more than 2, as the best of many may be kept.
 _STANDARD_ERRORS = 2.5
+# Classes are unequal past this ratio of sizes, or if naming the commonest beats a random guess by this much.
+_UNEQUAL_RATIO, _UNEQUAL_LEAD = 1.5, 0.1
 
 
 def metric_of(name: object) -> str:
@@ -33,6 +36,21 @@ def metric_of(name: object) -> str:
     if typed == "worst-group-accuracy":
         return WORST_GROUP
     return check_name(typed if typed in METRICS else name, METRICS, "metric")
+
+
+def default_metric(class_counts: Iterable[Array], *, has_shortcut: bool) -> str:
+    """The worst group if the shortcut is known, balanced accuracy if classes are unequal, or else accuracy.
+
+    Args:
+        class_counts: For each run that the metric is to serve, its training domains' rows as [class, domain].
+        has_shortcut: Whether each row's value of the shortcut is known.
+
+    Returns:
+        A key of ``METRICS``.
+    """
+    if has_shortcut:
+        return WORST_GROUP
+    return BALANCED_ACCURACY if any(map(_are_unequal, class_counts)) else ACCURACY
 
 
 def score(
@@ -145,6 +163,14 @@ def guessing(metric: str, counts: Array) -> tuple[float, float]:
     expected = min(levels) if metric == WORST_GROUP else np.mean(levels)
     standard_error = np.sqrt(sum(variances)) / len(levels)
     return 100 * float(expected), 100 * _STANDARD_ERRORS * float(standard_error)
+
+
+def _are_unequal(counts: Array) -> bool:
+    """Classes may be equal overall and yet unequal in every domain, so both are tested."""
+    counts = counts[counts.any(1)]  # a class that only a held-out domain has must not count
+    sizes = counts.sum(1)
+    commonest_lead = counts.max(0).sum() / counts.sum() - 1 / len(counts)
+    return bool(sizes.max() > _UNEQUAL_RATIO * sizes.min() or commonest_lead > _UNEQUAL_LEAD)
 
 
 def _groups(y: Array, shortcut: Array | None) -> Array:

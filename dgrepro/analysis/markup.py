@@ -29,6 +29,7 @@ _CHAPTERS = {
     "why-drm": ("extensions/why-drm", "extensions/gap"),
     "why-matchdg": ("extensions/why-matchdg", "extensions/mirror", "extensions/candidates"),
     "balancing": ("extensions/balancing", "extensions/plus-design"),
+    "real-shortcuts": ("extensions/real-",),
     "crossover": ("extensions/crossover",),
     "drm-controls": ("extensions/",),
     "live": ("demo/",),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dgrepro import plugins
 from dgrepro.analysis.stats import FEWEST_SEEDS
 from dgrepro.custom import baselines, suspects
-from dgrepro.custom.baselines import BASELINES, DRM_LINEAR
+from dgrepro.custom.baselines import BASELINES
 from dgrepro.custom.comparison import Comparison
 from dgrepro.custom.config import train_config
 from dgrepro.custom.experiment import ERM, PROTOCOL, RWG, UserExperiment
@@ -24,6 +24,7 @@ from dgrepro.runs.run import dry_run as describe
 from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import MOST_DRAWS, MOST_SEEDS, Study, config_of, names_of
 from dgrepro.spec import RunSpec
+from dgrepro.training.linear import DRM_LINEAR
 
 if TYPE_CHECKING:
     from dgrepro.custom.model import Model

@@ -10,7 +10,7 @@ from dgrepro.custom.readers import Collection, channels_last, some
 from dgrepro.data.base import Array
 from dgrepro.data.sources import SOURCES
 from dgrepro.errors import UsageError, check_count, check_flag
-from dgrepro.metrics import ACCURACY, BALANCED_ACCURACY, METRICS, WORST_GROUP, metric_of
+from dgrepro.metrics import ACCURACY, METRICS, WORST_GROUP, default_metric, metric_of
 from dgrepro.spec import Part
 
 # The kinds of input and of backbone. Saved models and run ids hold these names.
@@ -25,8 +25,6 @@ SMALLEST_SIDE, LARGEST_SIDE = 16, 2048
 # Up to this many rows, and columns times classes, a narrow MLP with half the steps is as accurate and far
 # quicker. Well beyond them it lost 6 points. tests/benchmarks/own_data.py measures the two.
 SMALL_TABLE_ROWS, SMALL_TABLE_COLUMNS_TIMES_CLASSES = 10_000, 200
-# Classes are unequal past this ratio of sizes, or if naming the commonest beats a random guess by this much.
-_UNEQUAL_RATIO, _UNEQUAL_LEAD = 1.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -159,12 +157,8 @@ def choose_metric(requested: object, data: Collection, training_rows: Iterable[A
     has_shortcut = data.shortcut is not None
     if requested is not None:
         name = metric_of(requested)
-    elif has_shortcut:
-        name = WORST_GROUP
-    elif any(_are_unequal(data.counts(rows)) for rows in training_rows):
-        name = BALANCED_ACCURACY
     else:
-        name = ACCURACY
+        name = default_metric(map(data.counts, training_rows), has_shortcut=has_shortcut)
     return Metric(name, is_default=requested is None, has_shortcut=has_shortcut)
 
 
@@ -215,14 +209,6 @@ def train_config(
             _check_all_numbers(data, "augment")
         config = replace(config, augmentation=own_augmentation(augment, config.shape))
     return config
-
-
-def _are_unequal(counts: Array) -> bool:
-    """Classes may be equal overall and yet unequal in every domain, so both are tested."""
-    counts = counts[counts.any(1)]  # a class that only a held-out domain has must not count
-    sizes = counts.sum(1)
-    commonest_lead = counts.max(0).sum() / counts.sum() - 1 / len(counts)
-    return bool(sizes.max() > _UNEQUAL_RATIO * sizes.min() or commonest_lead > _UNEQUAL_LEAD)
 
 
 def _check_values(*, image_size: object, frozen: object, steps: object, lr: object) -> None:

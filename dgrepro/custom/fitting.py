@@ -11,12 +11,11 @@ from safetensors.torch import load_file
 
 import dgrepro
 from dgrepro.custom import baselines
-from dgrepro.custom.baselines import BASELINES, BOOSTING, DETECTED, LOGISTIC, WEIGHTED_LOGISTIC
+from dgrepro.custom.baselines import BASELINES, BOOSTING
 from dgrepro.custom.config import FEATURES, OWN
 from dgrepro.custom.description import FORMAT
 from dgrepro.custom.experiment import CORRECTION, ERM, PROTOCOL, RWG, UserExperiment
 from dgrepro.custom.model import Model
-from dgrepro.custom.preprocess import Layout
 from dgrepro.custom.provider import frozen_backbone
 from dgrepro.custom.readers import Feature, codes_of, describe_inputs
 from dgrepro.custom.results import CORRECTED, UNCORRECTED, is_uncorrected
@@ -34,6 +33,8 @@ from dgrepro.runs.study import cards_of, columns_of, own_rule
 from dgrepro.selection import RULES, VALIDATION, Choice, choose_checkpoint, choose_run
 from dgrepro.spec import RunSpec
 from dgrepro.streams import stream
+from dgrepro.training.linear import DETECTED, LOGISTIC, WEIGHTED_LOGISTIC, Linear, Predictor
+from dgrepro.training.preprocess import Layout
 
 _MOST_IMAGES_A_CLASS = 200  # that set a model's class shares; each costs a pass through the backbone
 _FEW_EXAMPLES = 10  # in a group, below which its validation accuracy is mostly luck
@@ -125,16 +126,16 @@ def _fit_linear(experiment: UserExperiment, name: str) -> _Selected:
     if reason := baselines.why_not_fitted(experiment, name, None):
         raise UsageError(f"{label} cannot be applied, since {reason}.")
 
-    def fitted(experiment: UserExperiment, name: str) -> tuple[Choice, baselines.Predictor]:
+    def fitted(experiment: UserExperiment, name: str) -> tuple[Choice, Predictor]:
         spec = baselines.spec_of(experiment, name, None, seed)
         ((outcome, linear),) = baselines.fit_baselines(experiment, [spec])
-        return choose_checkpoint(outcome.record, BASELINES[name].rule), linear
+        return choose_checkpoint(outcome.record, BASELINES[name].estimator.rule), linear
 
     choice, linear = fitted(experiment, name)
-    assert isinstance(linear, baselines.Linear)
+    assert isinstance(linear, Linear)
     head = {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
     reference = None if name == LOGISTIC else fitted(_reference_experiment(experiment), LOGISTIC)[0]
-    return _Selected(label, choice, BASELINES[name].rule, head, reference)
+    return _Selected(label, choice, BASELINES[name].estimator.rule, head, reference)
 
 
 def _train_network(experiment: UserExperiment, store: Store, *, fresh: bool, **options: Any) -> _Selected:

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 
 from dgrepro.custom.config import ARRAYS, FEATURES, IMAGES, MLP, OWN, POOLED, SMALL_CNN, TIMM
 from dgrepro.custom.description import FORMAT, checksum, read_description
-from dgrepro.custom.preprocess import Layout
 from dgrepro.custom.provider import batches
 from dgrepro.custom.readers import (
     RawData,
@@ -32,6 +31,7 @@ from dgrepro.files import atomic_write
 from dgrepro.models.backbones import RESNET_FEATURES, Pretrained, ResNet, full_name, own_backbone, pooling
 from dgrepro.models.registry import network
 from dgrepro.spec import Part
+from dgrepro.training.preprocess import Layout
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 _FAR = 20  # standard deviations

@@ -14,12 +14,12 @@ from dgrepro.analysis.cells import Cell, all_notes, grouped
 from dgrepro.analysis.render import Grid, lay_out, note_lines
 from dgrepro.analysis.stats import FEWEST_SEEDS, MARGIN, Estimate
 from dgrepro.custom import suspects
-from dgrepro.custom.baselines import DETECTED, DRM_LINEAR
 from dgrepro.custom.experiment import ERM
 from dgrepro.custom.readers import WORST_DOMAIN
 from dgrepro.custom.results import FIRST_STEP, GroupScore, Results
 from dgrepro.metrics import ACCURACY, BALANCED_ACCURACY, METRICS, WORST_GROUP, guessing
 from dgrepro.published import AVERAGE
+from dgrepro.training.linear import DETECTED, DRM_LINEAR
 
 CSV_COLUMNS = (
     "metric", "method", "held_out", "selection", "seeds", "draws", "mean", "low", "high",

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from dgrepro import plugins
 from dgrepro.custom.config import FEATURES, IMAGES, TrainConfig
-from dgrepro.custom.preprocess import Preprocessor, fit_preprocessor
-from dgrepro.custom.readers import Collection, Feature, Inputs, at_size
+from dgrepro.custom.readers import Collection, Feature, Inputs, at_size, column_order
 from dgrepro.custom.split import Split, Splitter
 from dgrepro.data.base import Array, Domain, Indexed, MultiDomainData
 from dgrepro.data.cache import Stored
@@ -25,6 +24,7 @@ from dgrepro.spec import RunSpec
 from dgrepro.streams import seed_hash
 from dgrepro.training.data import MOST_IN_MEMORY, cached_rows, frozen_features
 from dgrepro.training.device import find_devices
+from dgrepro.training.preprocess import Preprocessor, fit_preprocessor
 
 _IMAGES_A_BATCH = 16
 _VALUES_A_BATCH = 2**18
@@ -85,10 +85,16 @@ class DataProvider:
         columns = self.columns or ()
         if "augment" in spec.dataset.options:  # the user's function was promised one number a column
             columns = tuple(Feature(column.name) for column in columns)
-        return fit_preprocessor(self.x[np.flatnonzero(self._split(spec).train)], columns)
+        return table_preprocessor(self.x[np.flatnonzero(self._split(spec).train)], columns)
 
     def _split(self, spec: RunSpec) -> Split:
         return self.splitter.split(spec.seed, next(iter(spec.held_out), None))
+
+
+def table_preprocessor(x: Array, columns: tuple[Feature, ...]) -> Preprocessor:
+    """The preprocessing that these rows teach. Without ``columns``, every column is a number."""
+    categorical = {i for i, column in enumerate(columns) if column.categories is not None}
+    return fit_preprocessor(x, categorical=categorical, order=column_order(columns, x.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,7 @@ class Results:
     def _baseline_cell(self, name: str, held_out: str) -> Cell:
         specs = (baselines.spec_of(self.experiment, name, held_out, seed) for seed in self.experiment.seeds)
         records = tuple(filter(None, map(self.store.find, specs)))
-        rule = baselines.BASELINES[name].rule
+        rule = baselines.BASELINES[name].estimator.rule
         chosen = {record.spec.seed: choose_checkpoint(record, rule) for record in records}
         for record in records:
             _check_scores(record)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from dgrepro.custom.baselines import DRM_LINEAR, spec_of
+from dgrepro.custom.baselines import spec_of
 from dgrepro.custom.config import FEATURES, IMAGES
 from dgrepro.custom.experiment import UserExperiment
 from dgrepro.custom.readers import Collection, at_size, codes_of
@@ -26,6 +26,7 @@ from dgrepro.files import atomic_write
 from dgrepro.runs.store import Store, unwritable
 from dgrepro.spec import Part
 from dgrepro.streams import stream
+from dgrepro.training.linear import DRM_LINEAR
 
 RANKING = {"feature": object, "category": object, "statistic": float, "p_value": float}  # its columns
 MISSING = "(missing)"  # the category of a column's empty cells
@@ -147,12 +148,12 @@ def _independent_rows(experiment: UserExperiment) -> Array:
 
 def _inputs(experiment: UserExperiment, rows: Array) -> tuple[Array, list[tuple[object, str | None]]]:
     """What a baseline would be fed, and for each input the column's name or position, and its category."""
-    from dgrepro.custom.preprocess import fit_preprocessor  # with torch
+    from dgrepro.custom.provider import table_preprocessor  # with torch
 
     x, columns = experiment.provider.x[rows], experiment.data.columns
     if experiment.config.inputs != FEATURES:
         return x, [(position, None) for position in range(x.shape[1])]
-    preprocessor = fit_preprocessor(x, columns)
+    preprocessor = table_preprocessor(x, columns)
     features = [column.name for column in columns] if columns else range(x.shape[1])
     names: list[tuple[object, str | None]] = [(features[at], None) for at in preprocessor.layout.numbers]
     for position, code in preprocessor.layout.flags:

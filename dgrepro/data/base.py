@@ -65,13 +65,15 @@ class MultiDomainData:
         domains: Which rows belong to which domain and split.
         fingerprint: A hash of the source's content, the same for every seed.
         factors: What is known about each row, for probes and perfect matches: ``spurious``,
-            ``true-class``, ``identity``.
+            ``true-class``, ``identity``, ``patient``.
         altered: How this copy differs from the official one, if it does.
         augmented: Whether the training domains' images are augmented, as DomainBed's photographs are.
         frozen: How each image's one augmented copy is made, if it has one.
         copies: Those copies, row for row. Training makes them; a builder leaves this out.
         without_weights: Once ``fingerprint`` covers pretrained weights too, what it was before.
         augmentation: The user's own, which replaces DomainBed's. It takes a batch and a random stream.
+        categorical: If ``x`` is a raw table, with NaN for a missing value, the positions of its columns of
+            codes. Training preprocesses it once it knows which domains are held out.
     """
 
     x: Indexed
@@ -86,6 +88,7 @@ class MultiDomainData:
     copies: Indexed | None = None
     without_weights: str | None = None
     augmentation: Callable[[Any, np.random.RandomState], Any] | None = None
+    categorical: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def celeba(
     correlations: Sequence[float] = CORRELATIONS,
 ) -> MultiDomainData:
     """The class is one of CelebA's attributes, ``label``; the spurious factor is another, ``attribute``."""
-    files, attributes, content = _read_celeba(*locate("celeba"))
+    files, attributes, content = read_celeba(*locate("celeba"))
     true_class, spurious = attributes[label], attributes[attribute]
     rows, y, domains = correlate(
         true_class, spurious, seed, label_noise=label_noise, correlations=correlations
@@ -74,11 +74,12 @@ def celeba(
         domains=domains,
         fingerprint=content,
         factors=factors,
-        altered=_celeba_differences(files),
+        altered=celeba_differences(files),
     )
 
 
-def _celeba_differences(files: list[str]) -> str:
+def celeba_differences(files: list[str]) -> str:
+    """How this copy of CelebA differs from the official one, if it does."""
     differences = []
     if len(files) != CELEBA_IMAGES:
         differences.append(f"{len(files):,} images, not {CELEBA_IMAGES:,}")
@@ -131,13 +132,14 @@ def correlate(
 
 
 @lru_cache(maxsize=1)
-def _read_celeba(folder: Path, table: Path) -> tuple[list[str], dict[str, Array], str]:
+def read_celeba(folder: Path, table: Path) -> tuple[list[str], dict[str, Array], str]:
+    """The images' files, the attributes that our data sets use, and a hash of the whole."""
     try:
         _, header, *lines = (
             line.split() for line in table.read_text("utf-8-sig").splitlines() if line.strip()
         )
         values = np.array([[value == "1" for value in line[1:]] for line in lines], np.int8)
-        used = ("No_Beard", "Wearing_Hat", "Smiling", "Wearing_Necktie")
+        used = ("No_Beard", "Wearing_Hat", "Smiling", "Wearing_Necktie", "Male")
         attributes = {name: values[:, header.index(name)].astype(np.int64) for name in used}
     except (OSError, ValueError, IndexError) as error:
         hint = SOURCES["celeba"].hint()

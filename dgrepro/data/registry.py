@@ -1,11 +1,33 @@
 """The data sets, by the name that a spec gives them."""
 
-from dgrepro.data import chars74k, colored, correlated, photos, rotated, synthetic, two_hospitals, xrays
+from dgrepro.data import (
+    chars74k,
+    colored,
+    correlated,
+    heart,
+    photos,
+    real_shortcuts,
+    rotated,
+    synthetic,
+    two_hospitals,
+    xrays,
+)
 from dgrepro.data.base import MultiDomainData
 from dgrepro.errors import check_name
 from dgrepro.spec import Part, RunSpec
 
-_FAMILIES = colored, correlated, rotated, photos, synthetic, xrays, two_hospitals, chars74k
+_FAMILIES = (
+    colored,
+    correlated,
+    rotated,
+    photos,
+    synthetic,
+    xrays,
+    two_hospitals,
+    chars74k,
+    real_shortcuts,
+    heart,
+)
 DATASETS = {card.name: card for family in _FAMILIES for card in family.CARDS}
 # The name in specs of any user's own data, which has no card. Its options say what a card would.
 OWN = "own-data"

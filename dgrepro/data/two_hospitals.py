@@ -24,7 +24,9 @@ _OFFICIAL_NIH_SIDE = 1024
 
 
 @dataclass(frozen=True)
-class _Scan:
+class Scan:
+    """An image's file, whether it shows pneumonia, its patient, and a key of ``SHIFTS``."""
+
     file: Path
     label: int
     patient: str
@@ -38,7 +40,7 @@ def two_hospitals(seed: int, size: int = 224, shifted: bool = True) -> MultiDoma
     a held-out one is tested on all of its training and validation images, unshifted.
     """
     check_source("two-hospital-xrays")
-    rng, scans = stream(seed, "data"), _nih_scans() + _guangzhou_scans()
+    rng, scans = stream(seed, "data"), all_scans()
     # An NIH patient may have been imaged in both views, and keeps the view of one random image.
     domain_of = {scans[row].patient: scans[row].domain for row in rng.permutation(len(scans))}
     pixels, y, domains, start = [], [], [], 0
@@ -58,23 +60,28 @@ def two_hospitals(seed: int, size: int = 224, shifted: bool = True) -> MultiDoma
         classes=2,
         domains=tuple(domains),
         fingerprint=_fingerprint(scans),
-        altered=_differences(scans),
+        altered=scan_differences(scans),
         frozen=Frozen(),
     )
 
 
-def _nih_scans() -> list[_Scan]:
+def all_scans() -> list[Scan]:
+    """Both hospitals' images, in a fixed order."""
+    return _nih_scans() + _guangzhou_scans()
+
+
+def _nih_scans() -> list[Scan]:
     folder, table = locate("nih")
     labels, is_ap = read_nih(table), read_nih_views(table)
     names = sorted(labels)
     # An official name is the patient's number, an underscore, and the number of the visit.
     return [
-        _Scan(file, labels[name], name.partition("_")[0], "NIH AP" if is_ap[name] else "NIH PA")
+        Scan(file, labels[name], name.partition("_")[0], "NIH AP" if is_ap[name] else "NIH PA")
         for name, file in zip(names, listed_files(folder, names, "nih"), strict=True)
     ]
 
 
-def _guangzhou_scans() -> list[_Scan]:
+def _guangzhou_scans() -> list[Scan]:
     """Copies divide the images among ``train``, ``val`` and ``test`` differently, so all are pooled."""
     (folder,), scans = locate("guangzhou"), {}
     for label, kind in enumerate(("NORMAL", "PNEUMONIA")):
@@ -85,11 +92,11 @@ def _guangzhou_scans() -> list[_Scan]:
                         f"The name of {file} gives no patient, as person12_virus_3.jpeg or IM-0115-0001.jpeg "
                         f"would. {SOURCES['guangzhou'].hint()}"
                     )
-                scans[file.name] = _Scan(file, label, patient[0], "Guangzhou")
+                scans[file.name] = Scan(file, label, patient[0], "Guangzhou")
     return [scans[name] for name in sorted(scans)]
 
 
-def _split_by_patient(scans: list[_Scan], domain: str, rng: np.random.RandomState) -> list[list[_Scan]]:
+def _split_by_patient(scans: list[Scan], domain: str, rng: np.random.RandomState) -> list[list[Scan]]:
     """Training and validation images. A fifth of the patients validate, and each split is half positive."""
     patients = rng.permutation(sorted({scan.patient for scan in scans}))
     validating = set(patients[: len(patients) // 5])
@@ -105,14 +112,15 @@ def _split_by_patient(scans: list[_Scan], domain: str, rng: np.random.RandomStat
     return splits
 
 
-def _fingerprint(scans: list[_Scan]) -> str:
+def _fingerprint(scans: list[Scan]) -> str:
     """Of every name and label, and of each hospital's first or last images: hashing all would read 45 GB."""
     listing = [f"{scan.file.name} {scan.label} {scan.domain}" for scan in scans]
     sample = content_hash([scan.file for scan in scans[:4] + scans[-4:]])
     return fingerprint(np.frombuffer("\n".join([sample, *listing]).encode(), np.uint8))
 
 
-def _differences(scans: list[_Scan]) -> str:
+def scan_differences(scans: list[Scan]) -> str:
+    """How these copies differ from the official ones, if they do."""
     differences = []
     for hospital, official in _OFFICIAL_IMAGES.items():
         if (count := sum(scan.domain.startswith(hospital) for scan in scans)) != official:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from dgrepro import plugins
 from dgrepro.data.registry import DATASETS, OWN, OWN_REVISION
 from dgrepro.errors import check_name
-from dgrepro.experiments import domainbed_methods, robustdg_methods
+from dgrepro.experiments import domainbed_methods, linear_methods, robustdg_methods
 from dgrepro.experiments.domainbed_methods import BLIND, DRM, EXTRACTOR, UNTRAINED
 from dgrepro.experiments.robustdg_methods import MATCHDG, PHASE_1, RANDMATCH
 from dgrepro.experiments.search import MethodCard
@@ -19,7 +19,7 @@ _OWN_STAGES = [card.stage for cards in METHODS.values() for card in cards.values
 FIRST_STAGES = {card.name: card for card in (EXTRACTOR, UNTRAINED, *_OWN_STAGES, PHASE_1)}
 # Under DomainBed's protocol only users' own data has identities, so no table of the report can ask for it.
 PERFMATCH = replace(RANDMATCH, name="perfmatch", label="PerfMatch", note="uses the true matches")
-_UNLISTED = {card.name: card for card in (PERFMATCH, BLIND)}
+_UNLISTED = {card.name: card for card in (PERFMATCH, BLIND, *linear_methods.CARDS)}
 
 
 def method_names(protocol: str) -> list[str]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dgrepro.data import registry as datasets
-from dgrepro.data.base import Array, Indexed, MultiDomainData, fingerprint
+from dgrepro.data.base import Array, Domain, Indexed, MultiDomainData, fingerprint
 from dgrepro.data.cache import Chunks, cached
 from dgrepro.data.images import Images
 from dgrepro.data.sources import SOURCES
@@ -21,6 +21,8 @@ from dgrepro.models.backbones import checksum_of, pretrained_resnet
 from dgrepro.spec import Part
 from dgrepro.streams import seed_hash
 from dgrepro.training.augment import Copies, augment, with_copies
+from dgrepro.training.linear import LabelledRows
+from dgrepro.training.preprocess import fit_preprocessor
 
 MOST_IN_MEMORY = 2**24  # values; more are streamed from the cache
 
@@ -60,13 +62,29 @@ def load(dataset: Part, model: Part, seed: int, device: torch.device) -> MultiDo
     return replace(data, x=features("", None), augmented=False)
 
 
-def sources_of(data: MultiDomainData, held_out: Sequence[str], device: torch.device) -> Sources:
-    """The training and validation splits of every domain but those ``held_out``."""
+def preprocessed(data: MultiDomainData, held_out: Sequence[str]) -> MultiDomainData:
+    """A raw table as a network's inputs, by what the training domains' training rows teach."""
+    if data.categorical is None:
+        return data
+    x = data.x[np.arange(len(data.y))]
+    rows = np.concatenate([domain.train for domain in training_domains(data, held_out)])
+    preprocessor = fit_preprocessor(x[rows], categorical=data.categorical, order=range(x.shape[1]))
+    return replace(data, x=preprocessor(x))
+
+
+def training_domains(data: MultiDomainData, held_out: Sequence[str]) -> list[Domain]:
+    """Every domain but those ``held_out``."""
     for name in held_out:
         check_name(name, (domain.name for domain in data.domains), "domain")
     domains = [domain for domain in data.domains if domain.name not in held_out]
     if not domains:
         raise UsageError("Every domain is held out, which leaves nothing to train on.")
+    return domains
+
+
+def sources_of(data: MultiDomainData, held_out: Sequence[str], device: torch.device) -> Sources:
+    """The training and validation splits of every domain but those ``held_out``."""
+    domains = training_domains(data, held_out)
 
     def splits(x: Indexed) -> tuple[Examples, Examples]:
         inputs = replace(data, x=x, augmentation=data.augmentation or augment)
@@ -80,6 +98,18 @@ def sources_of(data: MultiDomainData, held_out: Sequence[str], device: torch.dev
 def held_out_of(data: MultiDomainData, held_out: Sequence[str], split: str, device: torch.device) -> Examples:
     """One split of the domains ``held_out``."""
     return Examples(data, [domain for domain in data.domains if domain.name in held_out], split, device)
+
+
+def labelled_rows(data: MultiDomainData, domains: Sequence[Domain], split: str) -> LabelledRows:
+    """One split of some domains, with each input flattened, as a linear model takes it."""
+    members = [getattr(domain, split) for domain in domains]
+    rows = np.concatenate(members)
+    return LabelledRows(
+        x=data.x[rows].reshape(len(rows), -1).astype(np.float32, copy=False),
+        y=data.y[rows],
+        domain=np.repeat(np.arange(len(members)), [len(part) for part in members]),
+        shortcut=data.factors["spurious"][rows] if "spurious" in data.factors else None,
+    )
 
 
 def frozen_features(

@@ -23,8 +23,9 @@ from dgrepro.selection import VALIDATION
 from dgrepro.spec import PROBE_REVISIONS, Part, checkpoint_count, protocol_of
 from dgrepro.streams import seed_hash
 from dgrepro.training import device as devices
-from dgrepro.training.data import held_out_of, load, sources_of
+from dgrepro.training.data import held_out_of, labelled_rows, load, preprocessed, sources_of, training_domains
 from dgrepro.training.history import History, as_recorded, export_weights, restore, save
+from dgrepro.training.linear import ESTIMATORS, choose_by_default
 from dgrepro.training.probes import PROBES
 from dgrepro.training.task import Outcome, Pace, Task, partners_fingerprint, resume_file, write_pace
 from dgrepro.training.trainer import Trainer
@@ -43,6 +44,8 @@ def execute(task: Task, data: MultiDomainData | None = None) -> Outcome:
     for name in task.spec.probes:
         check_name(name, [*PROBES, TEST_CURVE], "probe")
     with _ONE_AT_A_TIME:
+        if task.spec.method.name in ESTIMATORS:
+            return Outcome(_fit_linear(task, data))
         outcome = _Run(task, data).finish()
         torch.cuda.empty_cache()  # for the other workers on the GPU; without one it does nothing
         return outcome
@@ -51,6 +54,9 @@ def execute(task: Task, data: MultiDomainData | None = None) -> Outcome:
 def first_losses(task: Task) -> tuple[list[float | None], dict[str, Any]]:
     """The losses that a record of this run would begin with, and its provenance."""
     with _ONE_AT_A_TIME:
+        if task.spec.method.name in ESTIMATORS:
+            record = _fit_linear(task, None)
+            return list(record.losses), dict(record.provenance)
         run = _Run(task, None)
         losses: list[float] = []
         for segment in range(checkpoint_count(task.spec.protocol)):
@@ -65,18 +71,10 @@ class _Run:
     def __init__(self, task: Task, data: MultiDomainData | None) -> None:
         self.task, self.spec = task, task.spec
         self.clock = time.perf_counter(), time.process_time()
-        # A GPU that is named was tried before the sweep began. Now it may merely be full.
-        self.device = torch.device(
-            task.device if ":" in task.device else devices.find_devices(task.device)[0]
-        )
-        devices.prepare(self.device)
+        self.device = _device_of(task)
         spec = task.spec
         self.code = plugins.unpack(task.code)  # it can be found only while it is held
-        if data is None and task.build:
-            data = task.build(spec)
-        self.data = data or _build(spec.dataset, spec.model, spec.seed, self.device, data_root())
-        if task.data not in (None, self.data.fingerprint, self.data.without_weights):
-            raise UsageError("Its first stage was trained on another copy of the data. Run it with --fresh.")
+        self.data = _data_of(task, data, self.device)
         sources = sources_of(self.data, self.spec.held_out, self.device)
         precision = task.precision
         if precision == "auto":
@@ -90,14 +88,9 @@ class _Run:
             if spec.held_out
             else sources.validation
         )
-        self.provenance = devices.environment(self.device) | {
-            "precision": precision,
-            "data": self.data.fingerprint,
-        }
+        self.provenance = _provenance(self.data, self.device, precision)
         if self.is_first_stage and self.data.without_weights:  # its children may start from other weights
             self.provenance["data_without_weights"] = self.data.without_weights
-        if self.data.altered:
-            self.provenance["altered"] = self.data.altered
         if revised := {name: PROBE_REVISIONS[name] for name in spec.probes if name in PROBE_REVISIONS}:
             self.provenance["probe_revisions"] = revised
         if task.partners is not None:
@@ -221,6 +214,66 @@ class _Run:
         history.seconds += now[0] - self.clock[0]
         history.cpu_seconds += now[1] - self.clock[1]
         self.clock = now
+
+
+def _fit_linear(task: Task, data: MultiDomainData | None) -> Record:
+    """A run of logistic regression. Its one loss is the chosen model's, over the training rows."""
+    spec, started, cpu_started = task.spec, time.perf_counter(), time.process_time()
+    data = _data_of(task, data, _device_of(task))  # a GPU can compute the features, but does not fit them
+    domains = training_domains(data, spec.held_out)
+    train, validation = (labelled_rows(data, domains, split) for split in ("train", "validation"))
+    chosen = choose_by_default(
+        spec.method.name,
+        train,
+        validation,
+        classes=data.classes,
+        standardise=data.categorical is None,
+        seed=spec.seed,
+    )
+    scores = dict(chosen.scores)
+    for domain in data.domains:
+        if domain.name in spec.held_out:
+            test = labelled_rows(data, [domain], "test")
+            scores[f"test/accuracy/{domain.name}"] = float(
+                np.mean(chosen.predictor(test.x).argmax(1) == test.y)
+            )
+    loss = -chosen.predictor(train.x)[np.arange(len(train.y)), train.y].mean()
+    times = {
+        "seconds": round(time.perf_counter() - started, 2),
+        "cpu_seconds": round(time.process_time() - cpu_started, 2),
+    }
+    return Record(
+        spec=spec,
+        steps=[1],
+        scores={name: [round(value, 6)] for name, value in scores.items()},
+        losses=[as_recorded(loss)],
+        provenance=_provenance(data, torch.device("cpu"), "float32") | times,
+        probes=chosen.probes,
+    )
+
+
+def _device_of(task: Task) -> torch.device:
+    # A GPU that is named was tried before the sweep began. Now it may merely be full.
+    device = torch.device(task.device if ":" in task.device else devices.find_devices(task.device)[0])
+    devices.prepare(device)
+    return device
+
+
+def _data_of(task: Task, given: MultiDomainData | None, device: torch.device) -> MultiDomainData:
+    spec = task.spec
+    if given is None and task.build:
+        given = task.build(spec)
+    data = given or _build(spec.dataset, spec.model, spec.seed, device, data_root())
+    if task.data not in (None, data.fingerprint, data.without_weights):
+        raise UsageError("Its first stage was trained on another copy of the data. Run it with --fresh.")
+    return preprocessed(data, spec.held_out)
+
+
+def _provenance(data: MultiDomainData, device: torch.device, precision: str) -> dict[str, Any]:
+    provenance = devices.environment(device) | {"precision": precision, "data": data.fingerprint}
+    if data.altered:
+        provenance["altered"] = data.altered
+    return provenance
 
 
 @lru_cache(maxsize=1)

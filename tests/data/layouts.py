@@ -36,7 +36,8 @@ def photos(name, folder=None, each=10, suffix=".jpg"):
 
 def celeba(rows=160):
     folder = SOURCES["celeba"].folder
-    names = [f"Other_{n}" for n in range(36)] + ["Smiling", "No_Beard", "Wearing_Hat", "Wearing_Necktie"]
+    names = [f"Other_{n}" for n in range(35)]
+    names += ["Male", "Smiling", "No_Beard", "Wearing_Hat", "Wearing_Necktie"]
     values = np.random.RandomState(0).choice([-1, 1], (rows, 40))
     lines = [str(rows), " ".join(names) + " "]
     for number, row in enumerate(values):

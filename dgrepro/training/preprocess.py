@@ -3,7 +3,7 @@
 The preprocessing is fitted on training rows, and holds only plain values, so that a model can save it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgrepro.custom.readers import Feature, column_order
 from dgrepro.data.base import Array
 
 MOST_CATEGORIES = 50  # of one column; the rarer ones, like unseen ones, switch no input on
@@ -68,19 +67,19 @@ class Preprocessor:
         return self.layout.apply(torch.as_tensor(x.astype(float)), self.mean, self.scale).float().numpy()
 
 
-def fit_preprocessor(x: Array, columns: tuple[Feature, ...]) -> Preprocessor:
+def fit_preprocessor(x: Array, *, categorical: Collection[int], order: Sequence[int]) -> Preprocessor:
     """Learn the preprocessing of a table.
 
     Args:
         x: The training rows, as [row, column], with NaN for a missing value.
-        columns: What each column is. If they have no names this is empty, and all are numbers.
+        categorical: The positions of the columns that hold codes. The others hold numbers.
+        order: Every column's position, in the order that their inputs are to have.
 
     Returns:
         The preprocessor. A column that is constant in ``x`` teaches nothing, so its scale is infinite and its
         input always 0.
     """
-    x, order = x.astype(float, copy=False), column_order(columns, x.shape[1])
-    categorical = {i for i, column in enumerate(columns) if column.categories is not None}
+    x = x.astype(float, copy=False)
     numbers = [i for i in order if i not in categorical]
     mean, scale = np.zeros(x.shape[1]), np.full(x.shape[1], np.inf)
     largest, smallest = np.fmax.reduce(x), np.fmin.reduce(x)
@@ -97,7 +96,7 @@ def fit_preprocessor(x: Array, columns: tuple[Feature, ...]) -> Preprocessor:
         if i in has_missing:
             flags.append((i, None))
     if not numbers and not flags:  # a network needs one input at least, even if every category is rare
-        numbers = order
+        numbers = list(order)
     return Preprocessor(Layout(numbers, flags), torch.tensor(mean), torch.tensor(scale))
 
 
