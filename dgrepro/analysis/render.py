@@ -115,6 +115,12 @@ def name_cells(cells: Sequence[Cell], *, among: Sequence[Cell], whole_rows: bool
     return "; ".join(phrases)
 
 
+def listed(names: Iterable[str]) -> str:
+    """Names as a sentence lists them, as in ``ERM, IRM and DRM``."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def has_command(line: str) -> bool:
     """Such a line is neither wrapped nor given a full stop, so that the command can be copied."""
     return "dgrepro " in line

@@ -40,6 +40,10 @@ from dgrepro.spec import RunSpec
 TEST_BATCH_NOTE = (
     "batch norm uses the statistics of the test batch, as in the authors' code, and so looks at test inputs"
 )
+EARLY_PENALTY_NOTE = (
+    "its penalty jumps to full weight before the first trained checkpoint, so selection cannot fall back on "
+    "a model from before the jump"
+)
 _EARLY_NOTE = "in one seed or more, selection picked a checkpoint from before its penalty reaches full weight"
 _RETRAINED_NOTE = (
     "scored in a second training of its base method's run, with other rounding, so its gap to that row "
@@ -282,10 +286,7 @@ def _notes_on_runs(study: Study, card: MethodCard, records: Sequence[Record]) ->
     if _has_other_protocol(study, card):
         notes.append("not judged, since the published figure has its own paper's search and schedule")
     if study.scale != "smoke" and records and all(map(_penalised_at_once, records)):
-        notes.append(
-            "its penalty jumps to full weight before the first trained checkpoint, so selection cannot fall "
-            "back on a model from before the jump"
-        )
+        notes.append(EARLY_PENALTY_NOTE)
     by_id = {record.spec.id: record for record in records}
     for first_stages, winner in {(r.spec.first_stage, r.winner) for r in records if r.winner}:
         if first_stage_winner([by_id[run] for run in first_stages]).spec.id != winner:

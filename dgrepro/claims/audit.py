@@ -9,8 +9,8 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from dgrepro.analysis.render import as_csv, wrapped
-from dgrepro.claims.evidence import combined
 from dgrepro.claims.grammar import dataset_title, method_label
+from dgrepro.claims.printed import combined
 from dgrepro.errors import check_name
 from dgrepro.published import (
     AVERAGE,

@@ -3,7 +3,6 @@
 from dgrepro.analysis.cells import Cell, first_stage
 from dgrepro.analysis.stats import MARGIN
 from dgrepro.claims.grammar import (
-    UNSEARCHED,
     Claim,
     Column,
     Reader,
@@ -31,10 +30,6 @@ def _columns(setting: str, *datasets: str) -> tuple[Column, ...]:
     return tuple(Column("drm", str(3 + _TABLES.index(name)), name, setting) for name in datasets)
 
 
-def _explained(*datasets: str) -> list[Column]:
-    return [Column("", "", name, "-90%", f"explanations/{name}") for name in datasets]
-
-
 def _spurious_read(cell: Cell) -> dict[int, float]:
     stages = filter(None, (first_stage(cell, choice) for choice in cell.chosen.values()))
     return {r.spec.seed: 100 * r.probes["representation"]["read"]["spurious"] for r in stages}
@@ -49,8 +44,12 @@ def _changed(cell: Cell) -> dict[int, float]:
 REVERSED, COLORED = _columns("-90%", "colored-mnist"), _columns("average", "colored-mnist")
 OTHERS_REVERSED, OTHERS = _columns("-90%", *_TABLES[1:5]), _columns("average", *_TABLES[1:5])
 DIVERSE = _columns("average", *_TABLES[5:])
+EXPLAINED = [Column("", "", "colored-mnist", "-90%", "explanations/colored-mnist")]
 OBJECTIVES = [Column("", "", "colored-mnist", "-90%", "extensions/objectives")]
 FULL_NETWORK, SEARCH = "extensions/full-network", "extensions/search-colored-mnist"
+DSPRITES_SEARCH = "extensions/search-dsprites"
+ABLATION = [Column("", "", "colored-mnist", "-90%", "extensions/why-drm-colored-mnist")]
+FINE_TUNED = [Column("", "", name, "-90%", f"extensions/{name}") for name in ("celeba-hb", "celeba-ns")]
 SPURIOUS_READ = Reader("probe accuracy for the spurious factor", _spurious_read)
 
 CLAIMS = (
@@ -58,30 +57,42 @@ CLAIMS = (
         "baselines-collapse",
         "drm",
         "5.1",
-        "On Colored MNIST -90%, all 14 baselines do worse than guessing.",
+        "On Colored MNIST with the -90% domain held out, all 14 baselines do worse than chance.",
         scores(BASELINES, REVERSED, under=50),
     ),
     Claim(
         "drm-beats-erm",
         "drm",
         "5.1",
-        "On Colored MNIST -90%, DRM beats ERM.",
+        "On Colored MNIST with the -90% domain held out, DRM beats ERM.",
         beats("drm", "erm", REVERSED),
-        nearer=(UNSEARCHED, FULL_NETWORK, SEARCH),
+        searched=SEARCH,
+        control=FULL_NETWORK,
     ),
     Claim(
         "drm-beats-baselines",
         "drm",
         "5.1",
-        "On Colored MNIST -90%, DRM beats all 14 baselines.",
+        "On Colored MNIST with the -90% domain held out, DRM beats all 14 baselines.",
         beats("drm", BASELINES, REVERSED),
     ),
     Claim(
         "drm-accuracy",
         "drm",
         "1, 5.1",
-        "On Colored MNIST, DRM reaches 69.7% on -90% and 71.2% on average, less a margin of 2 points.",
-        every(scores("drm", REVERSED, over=69.7 - MARGIN), scores("drm", COLORED, over=71.2 - MARGIN)),
+        "On Colored MNIST with the -90% domain held out, DRM reaches 69.7%. We allow 2 points less.",
+        scores("drm", REVERSED, over=69.7 - MARGIN),
+        searched=SEARCH,
+        control=FULL_NETWORK,
+        sized=True,
+        circular=True,
+    ),
+    Claim(
+        "drm-average-accuracy",
+        "drm",
+        "1",
+        "Averaged over the three domains of Colored MNIST, DRM reaches 71.2%. We allow 2 points less.",
+        scores("drm", COLORED, over=71.2 - MARGIN),
         sized=True,
         circular=True,
     ),
@@ -89,8 +100,8 @@ CLAIMS = (
         "drm-lead",
         "drm",
         "1, 5.1",
-        "On Colored MNIST, DRM leads every baseline by almost 60 points on -90% and by 15 on average, and "
-        "ERM by 20 on average, each less a margin of 2.",
+        "On Colored MNIST, DRM leads every baseline by almost 60 points on the -90% domain and by 15 on "
+        "average, and leads ERM by 20 on average. We allow 2 points less for each.",
         every(
             beats("drm", BASELINES, REVERSED, by=60 - MARGIN),
             beats("drm", _RIVALS, COLORED, by=15 - MARGIN),
@@ -102,29 +113,38 @@ CLAIMS = (
         "drm-keeps-easy-domains",
         "drm",
         "5.1",
-        "On Colored MNIST +90% and +80%, DRM is no more than 2 points behind ERM.",
+        "DRM does no harm on the +90% and +80% domains of Colored MNIST: it is at most 2 points behind ERM.",
         no_worse("drm", "erm", [*_columns("+90%", "colored-mnist"), *_columns("+80%", "colored-mnist")]),
     ),
     Claim(
         "baselines-collapse-elsewhere",
         "drm",
         "5.1",
-        "On -90% of 3DShapes, dSprites and both CelebA sets, all 14 baselines do worse than guessing.",
+        "On the -90% domains of 3DShapes, dSprites, CelebA-HB and CelebA-NS, all 14 baselines do worse than "
+        "chance.",
         scores(BASELINES, OTHERS_REVERSED, under=50),
+    ),
+    Claim(
+        "drm-beats-erm-on-dsprites",
+        "drm",
+        "5.1",
+        "On dSprites with the -90% domain held out, DRM beats ERM.",
+        beats("drm", "erm", _columns("-90%", "dsprites")),
+        searched=DSPRITES_SEARCH,
     ),
     Claim(
         "drm-beats-baselines-elsewhere",
         "drm",
         "5.1",
-        "On -90% of 3DShapes, dSprites and both CelebA sets, DRM beats all 14 baselines.",
+        "On the -90% domains of 3DShapes, dSprites, CelebA-HB and CelebA-NS, DRM beats all 14 baselines.",
         beats("drm", BASELINES, OTHERS_REVERSED),
     ),
     Claim(
         "drm-lead-elsewhere",
         "drm",
         "5.1",
-        "Averaged over 3DShapes, dSprites and both CelebA sets, DRM leads every baseline by about 50 "
-        "points on -90% (we ask for 45), and ERM by over 15 on all domains.",
+        "Averaged over 3DShapes, dSprites, CelebA-HB and CelebA-NS, DRM leads every baseline by about 50 "
+        "points on the -90% domain (we ask for 45), and leads ERM by over 15 on the mean of all domains.",
         every(beats("drm", BASELINES, [OTHERS_REVERSED], by=45), beats("drm", "erm", [OTHERS], by=15)),
         sized=True,
     ),
@@ -132,8 +152,8 @@ CLAIMS = (
         "drm-lead-on-celeba",
         "drm",
         "1",
-        "On one CelebA set or the other, DRM's average leads every baseline's by 11 points, less a margin "
-        "of 2.",
+        "On CelebA-HB or CelebA-NS, DRM's average leads every baseline's by 11 points. We allow 2 points "
+        "less.",
         either(*(beats("drm", BASELINES, [column], by=11 - MARGIN) for column in OTHERS[2:])),
         sized=True,
     ),
@@ -141,29 +161,33 @@ CLAIMS = (
         "drm-does-no-harm",
         "drm",
         "5.2",
-        "On each of the six sets with diversity shift, DRM is no more than 2 points behind ERM.",
+        "DRM does no harm under diversity shift: on each of the six data sets, it is at most 2 points "
+        "behind ERM.",
         no_worse("drm", "erm", DIVERSE),
     ),
     Claim(
         "drm-near-the-best",
         "drm",
         "1, 5.2",
-        "Averaged over the five sets of photos and drawings, DRM is no more than 2 points behind any method "
-        "that Table 2 gives for all five.",
+        "DRM is comparable to the state of the art under diversity shift. Averaged over the five data sets "
+        "of photographs and drawings, it is at most 2 points behind any method that Table 2 gives for all "
+        "five.",
         no_worse("drm", f"{BASELINES} {_LATER} swad", [DIVERSE[1:]]),
     ),
     Claim(
         "baselines-alike",
         "drm",
         "5.2",
-        "Averaged over the six sets with diversity shift, the other 13 baselines are within 2 points of ERM.",
+        "Averaged over the six data sets with diversity shift, the other 13 baselines are within 2 points "
+        "of ERM.",
         alike(_RIVALS, "erm", [DIVERSE]),
     ),
     Claim(
         "baselines-gain-nothing",
         "drm",
         "1",
-        "On the DomainBed average, none of the other 13 baselines is more than 2 points ahead of ERM.",
+        "Averaged over DomainBed's seven data sets, none of the other 13 baselines is more than 2 points "
+        "ahead of ERM.",
         between(_RIVALS, "erm", [COLORED + DIVERSE], high=MARGIN),
     ),
     Claim(
@@ -177,32 +201,33 @@ CLAIMS = (
         "stage-1-finds-the-factor",
         "drm",
         "5.3",
-        "On both CelebA sets, stage 1's features group images by the spurious factor. In place of the "
-        "paper's picture, we ask that a linear probe read it more than 90% of the time.",
-        scores("drm", _explained("celeba-hb", "celeba-ns"), over=90, probe=SPURIOUS_READ),
+        "On CelebA-HB and CelebA-NS, the features of DRM's first stage group images by the spurious factor. "
+        "In place of the paper's t-SNE plot, we ask that a linear probe predict the factor with over 90% "
+        "accuracy.",
+        scores("drm", FINE_TUNED, over=90, probe=SPURIOUS_READ),
     ),
     Claim(
         "attention",
         "drm",
         "5.3",
         "On CelebA, ERM looks at the hat or the necktie, and DRM at the beard or the smile.",
-        "It rests on a few pictures, and CelebA's labels do not say where these things are. The chapter "
-        "on real faces averages attribution maps over a small copy. To draw the paper's own maps: "
-        "dgrepro run explanations/celeba-hb explanations/celeba-ns --scale paper",
+        "The claim rests on a few pictures, and CelebA's labels do not say where in a picture these things "
+        "are. The CelebA chapter shows mean attribution maps for our small copy of the data. This draws the "
+        "paper's own maps: dgrepro run explanations/celeba-hb explanations/celeba-ns --scale paper",
     ),
     Claim(
         "stage-1-is-stable",
         "drm",
         "4.1",
-        "Stage 1 is easier to optimise, and steadier, than an adversarial discriminator.",
-        "The paper gives no measure of this, and no experiment here has one.",
+        "DRM's first stage is easier to optimise, and more stable, than an adversarial discriminator.",
+        "The paper does not measure this, and neither do we.",
     ),
     Claim(
         "drm-beats-other-matching",
         "drm",
         "6",
-        "DRM does better than earlier methods that match examples. The paper's tables have none, so we test "
-        "MatchDG, one of the two that it names, on Colored MNIST -90%.",
+        "DRM does better than earlier methods that match examples. The paper names two and runs neither, so "
+        "we compare it with one of them, MatchDG, on Colored MNIST -90%.",
         beats(
             "drm", "matchdg", [Column("", "", "colored-mnist", "-90%", "extensions/crossover-colored-mnist")]
         ),
@@ -218,8 +243,8 @@ CLAIMS = (
         "fifteen-on-each-set",
         "drm",
         "",
-        "DRM's average leads every baseline's by over 15 points on each of 3DShapes, dSprites and the "
-        "CelebA sets.",
+        "DRM's average leads every baseline's by over 15 points on each of 3DShapes, dSprites, CelebA-HB "
+        "and CelebA-NS.",
         beats("drm", BASELINES, OTHERS, by=15),
         sized=True,
     ),
@@ -230,7 +255,26 @@ CLAIMS = (
         "Selected by training-domain validation, as the baselines are, DRM still beats ERM on Colored "
         "MNIST -90%.",
         beats("drm", "erm", REVERSED, selection=VALIDATION),
-        nearer=(SEARCH, UNSEARCHED, FULL_NETWORK),  # for the baselines, that rule picks hyperparameters too
+        searched=SEARCH,
+        control=FULL_NETWORK,
+        remark="A lead over ERM need not mean that DRM has learnt the digit, so the next question compares "
+        "it with chance. The paper says that it balances DRM's validation data.",
+    ),
+    Claim(
+        "above-chance-under-plain-validation",
+        "drm",
+        "",
+        "Selected by training-domain validation, DRM does better than chance on Colored MNIST -90%.",
+        scores("drm", REVERSED, over=50, selection=VALIDATION),
+        searched=SEARCH,
+        control=FULL_NETWORK,
+    ),
+    Claim(
+        "gain-when-both-are-balanced",
+        "drm",
+        "",
+        "When ERM is selected by DRM's balanced validation too, DRM still beats it on Colored MNIST -90%.",
+        beats("drm", "validation-only", ABLATION),
     ),
     Claim(
         "gain-under-plain-validation-on-dsprites",
@@ -238,28 +282,29 @@ CLAIMS = (
         "",
         "Selected by training-domain validation, DRM still beats ERM on dSprites -90%.",
         beats("drm", "erm", _columns("-90%", "dsprites"), selection=VALIDATION),
-        nearer=("extensions/search-dsprites", UNSEARCHED),
+        searched=DSPRITES_SEARCH,
     ),
     Claim(
         "balancing-helps-other-objectives",
         "drm",
         "",
-        "On Colored MNIST -90%, IRM, VREx, CORAL and GroupDRO each gain from DRM's batches and validation.",
+        "On Colored MNIST -90%, IRM, VREx, CORAL and GroupDRO each gain from DRM's balanced batches and "
+        "balanced validation.",
         every(*(beats(f"drm+{name}", name, OBJECTIVES) for name in ("irm", "vrex", "coral", "groupdro"))),
     ),
     Claim(
         "stage-1-finds-the-colour",
         "drm",
         "",
-        "On Colored MNIST, a linear probe reads the colour from stage 1's features more than 90% of the "
-        "time.",
-        scores("drm", _explained("colored-mnist"), over=90, probe=SPURIOUS_READ),
+        "On Colored MNIST, a linear probe predicts the colour from the features of DRM's first stage with "
+        "over 90% accuracy.",
+        scores("drm", EXPLAINED, over=90, probe=SPURIOUS_READ),
     ),
     Claim(
         "drm-heeds-colour-less",
         "drm",
         "",
         "On Colored MNIST, swapping the colour changes fewer of DRM's predictions than of ERM's.",
-        below("drm", "erm", _explained("colored-mnist"), probe=Reader("predictions changed", _changed)),
+        below("drm", "erm", EXPLAINED, probe=Reader("predictions changed", _changed)),
     ),
 )

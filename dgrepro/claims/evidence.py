@@ -1,77 +1,84 @@
-"""A claim held against our records, and against a publication's printed numbers."""
+"""A claim tested on our records: which runs are its primary estimate, and what they conclude."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from dgrepro.analysis.cells import Cell, grouped
+from dgrepro.analysis.render import listed
 from dgrepro.analysis.rows import cells_of
-from dgrepro.analysis.stats import Estimate, estimate, gap_by_seed, mean_by_seed, welch_interval
+from dgrepro.analysis.stats import Estimate, estimate, gap_by_seed, mean_by_seed
 from dgrepro.claims.grammar import (
     FAILS,
     HOLDS,
     INCONCLUSIVE,
-    UNSEARCHED,
     UNTESTED,
     Claim,
     Column,
     Contrast,
+    Judgement,
+    Measured,
+    chance_of,
     contrasts,
     dataset_title,
+    experiment_of,
     judge,
     method_label,
     narrowed,
 )
-from dgrepro.experiments import EXPERIMENTS, Experiment
-from dgrepro.published import AVERAGE, CAVEATS, Figure, printed
+from dgrepro.claims.reductions import broken_by, is_frozen
+from dgrepro.experiments import EXPERIMENTS
 from dgrepro.runs.plan import draws_of, seeds_of, why_not
 from dgrepro.runs.store import Store
-from dgrepro.runs.study import Study, cards_of, config_of
+from dgrepro.runs.study import Study, cards_of, config_of, declaration
 
 OURS = "our records"
 PAPER, LAPTOP, REDUCED_PAPER = "paper", "laptop", "reduced paper"
-LEAST_GAIN = 1.0  # points: a gain that is surely smaller, and may be none, is no gap
+AS_PUBLISHED, FULL_SIZE, UNSEARCHED = "as published", "full size", "full size, no search"
+SEARCHED, REDUCED = "reduced scale, with a search", "reduced scale"
+REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
+SUPPORTED, NOT_SUPPORTED = "supported", "not supported"
+NOT_TESTABLE, NOT_TESTED = "not testable at this scale", "not tested"
+CONCLUSIONS = REPRODUCED, NOT_REPRODUCED, SUPPORTED, NOT_SUPPORTED, INCONCLUSIVE, NOT_TESTABLE, NOT_TESTED
+
+LEAST_GAIN = 1.0  # points: a gain that is surely smaller, and may be none, is no gain
 WIDEST = 10.0  # points: an open interval that is wider says nothing
-NO_GAP, CANNOT_TELL, UNDECIDED = "no gap", "cannot tell", "too close to call"
-ONE_SEED, ROWS_MISSING = "one seed", "rows not run"
-AGREE, DISAGREE = "means agree", "means disagree"
-SIZED, MIXED = "a size needs the published protocol", "different copies of the data"
+NO_GAIN = f"An interval includes 0 and rules out a gain of {LEAST_GAIN:g} point or more."
+TOO_WIDE = f"An interval is over {WIDEST:g} points wide, and spans the claim's threshold."
+UNDECIDED = "An interval lies on both sides of the claim's threshold."
+ONE_SEED = "One seed gives no interval."
+ROWS_MISSING = "Some of the comparisons that the claim needs were not run."
+SIZED = "The claim states how large an effect is, which only the published protocol can confirm or refute."
+PARTIAL_MEAN = "The claim is about a mean over several data sets, and these runs cover only some of them."
+MIXED = "The two methods were trained on different copies of the data."
 
 
 @dataclass(frozen=True)
-class Measured:
-    """One comparison's result and verdict; on records, also why, and the seeds that it is paired over."""
+class Basis:
+    """Runs on which to test a claim: its own tables at some scale, or another ``experiment``."""
 
-    contrast: Contrast
-    result: Estimate | None
-    verdict: str
-    reason: str = ""
-    seeds: int = 0
-    declared: int = 0
+    protocol: str
+    scale: str
+    draws: int | None = None
+    experiment: str = ""
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """A verdict on one body of evidence, with all that it rests on.
+def nearest_first(claim: Claim) -> list[Basis]:
+    """The rule for evidence: a claim's primary estimate is the first of these that is completely recorded."""
+    searched = [Basis(SEARCHED, LAPTOP, experiment=claim.searched)] if claim.searched else []
+    return [Basis(AS_PUBLISHED, PAPER), Basis(UNSEARCHED, PAPER, draws=1), *searched, Basis(REDUCED, LAPTOP)]
 
-    Attributes:
-        evidence: Our records, or a publication.
-        untested: The claim's data sets that have no records.
-        shortfalls: The ``seeds`` or ``draws`` that it has and that are declared, where those are more.
-        complete: Whether every row that can be run on its data sets has all its declared seeds and draws.
-        commands: What would supply the missing records.
-    """
 
-    evidence: str
-    verdict: str
-    measured: tuple[Measured, ...] = ()
-    notes: tuple[str, ...] = ()
-    scale: str = ""
-    study: str = ""
-    untested: tuple[str, ...] = ()
-    shortfalls: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    complete: bool = False
-    commands: tuple[str, ...] = ()
+def conclusion(claim: Claim, judged: Judgement) -> str:
+    """Only the whole published protocol reproduces a claim, and only one that a paper makes."""
+    if judged.broken_by:
+        return NOT_TESTABLE
+    if judged.verdict not in (HOLDS, FAILS):
+        return NOT_TESTED if judged.verdict == UNTESTED else INCONCLUSIVE
+    as_published = bool(claim.section) and judged.protocol == AS_PUBLISHED and judged.complete
+    if judged.verdict == FAILS:
+        return NOT_REPRODUCED if as_published else NOT_SUPPORTED
+    return REPRODUCED if as_published and not judged.untested else SUPPORTED
 
 
 @dataclass(frozen=True)
@@ -98,38 +105,60 @@ class RecordJudge:
         self._rows: dict[tuple[object, ...], dict[str, _Entry]] = {}
 
     def judgements(self, claim: Claim) -> list[Judgement]:
-        """One for each study that has records, the deciding one first.
+        """One for each study that has records, with the primary estimate first.
 
-        That is the nearest complete study, or failing that the one with the most seeds. No result has a say.
+        While no study is complete, the one with the most seeds stands in. No score has a say in the choice.
         """
         if isinstance(claim.test, str):
-            return [Judgement(OURS, UNTESTED, notes=(claim.test,))]
-        paper, *nearer, laptop = (self._judged(claim, basis) for basis in (PAPER, *claim.nearer, LAPTOP))
+            return [Judgement(OURS, UNTESTED)]
+        bases = nearest_first(claim)
+        (paper, *_), *others = studies = [self._judged(claim, basis) for basis in bases]
+        laptop = others[-1][0]
         # Until it has its draws, a study with a search only reads the runs of one without.
-        candidates = paper, *(each for each in nearer if "draws" not in each.shortfalls), laptop
-        tested = [each for each in candidates if each.verdict != UNTESTED] or [laptop]
-        fullest = max(tested, key=lambda each: sum(m.seeds for m in each.measured))
+        searched = [each for each, *_ in others[:-1] if "draws" not in each.shortfalls]
+        tested = [each for each in (paper, *searched, laptop) if each.verdict != UNTESTED]
+        broken = [each for _, *set_aside in studies for each in set_aside]
+        fullest = max(tested or broken or [laptop], key=lambda each: sum(m.seeds for m in each.measured))
         first = next((each for each in tested if each.complete), fullest)
-        if first.scale in ("", LAPTOP) and (claim.sized or self._needs_full_size(claim)):
+        if first.scale in ("", LAPTOP) and (claim.sized or broken or self._needs_full_size(claim, bases[-1])):
             first = replace(first, commands=paper.commands)
+        if claim.control:
+            control, *_ = self._judged(claim, Basis(REDUCED, LAPTOP, experiment=claim.control))
+            tested += [control] if control.verdict != UNTESTED else []
         # Where the published protocol is cheap, or has no search, several of them read the same records.
         unique: dict[object, Judgement] = {}
-        for each in (first, *tested):
+        for each in (first, *tested, *broken):
             unique.setdefault((each.scale, each.study, each.measured), each)
         return list(unique.values())
 
-    def _judged(self, claim: Claim, basis: str) -> Judgement:
+    def _judged(self, claim: Claim, basis: Basis) -> list[Judgement]:
+        """The verdict on the data sets that can test the claim, and then on those that a reduction broke."""
+        reductions: dict[str, str] = {}  # by data set that has records
+        for each in contrasts(claim.test):
+            for column, pair in self._entries(each, basis).items():
+                if all(entry.cell.values for entry in pair):
+                    known = [reductions.get(column.dataset, ""), *(broken_by(entry.cell) for entry in pair)]
+                    reductions[column.dataset] = next(filter(None, known), "")
+        datasets = grouped(reductions, reductions.__getitem__)
+        judgements = [self._on_datasets(claim, basis, datasets.pop("", []))]
+        for reduction, names in datasets.items():
+            observed = self._on_datasets(claim, basis, names)
+            judgements.append(replace(observed, verdict=INCONCLUSIVE, broken_by=reduction))
+        return judgements
+
+    def _on_datasets(self, claim: Claim, basis: Basis, datasets: Collection[str]) -> Judgement:
         assert not isinstance(claim.test, str)
         wanted = {each: self._entries(each, basis) for each in contrasts(claim.test)}
-        pairs = [(column, pair) for columns in wanted.values() for column, pair in columns.items()]
-        recorded = {column.dataset for column, pair in pairs if all(entry.cell.values for entry in pair)}
-        test = narrowed(claim.test, recorded) or claim.test
+        test = narrowed(claim.test, datasets) or claim.test
         read = {each: self._entries(each, basis) for each in contrasts(test)}
-        measured = tuple(_measured(each, columns, claim.sized) for each, columns in read.items())
+        measured = []
+        for each, columns in read.items():
+            if any(column.dataset not in datasets for column in each.columns):
+                columns = {}
+            measured.append(_measured(each, columns, sized=claim.sized, partial=each not in wanted))
         used = [e for m in measured if m.result for pair in read[m.contrast].values() for e in pair]
-        verdict = judge(test, {m.contrast: m.verdict for m in measured})
-        datasets = dict.fromkeys(column.dataset for each in wanted for column in each.columns)
-        untested = dict.fromkeys(dataset_title(name) for name in datasets if name not in recorded)
+        claimed = dict.fromkeys(column.dataset for each in wanted for column in each.columns)
+        untested = dict.fromkeys(dataset_title(name) for name in claimed if name not in datasets)
         missing, complete = [], True
         for columns in wanted.values():
             # A comparison is paired, so a row's further seeds are of no use to it.
@@ -137,14 +166,15 @@ class RecordJudge:
             for column, pair in columns.items():
                 short = [entry for entry in pair if not entry.is_complete(seeds)]
                 missing += short
-                if short and column.dataset in recorded and all(entry.can_run for entry in pair):
+                if short and column.dataset in datasets and all(entry.can_run for entry in pair):
                     complete = False
         return Judgement(
             OURS,
-            verdict,
-            measured=measured,
-            notes=(*_notes(used), *_beyond_us(claim)),
+            judge(test, {m.contrast: m.verdict for m in measured}),
+            measured=tuple(measured),
+            notes=tuple(_notes(used)),
             scale=_scale(used),
+            protocol=_protocol(basis, used),
             study=", ".join(dict.fromkeys(entry.study.experiment for entry in used)),
             untested=tuple(untested) if used else (),
             shortfalls=_shortfalls(measured, used),
@@ -152,7 +182,7 @@ class RecordJudge:
             commands=_commands(missing),
         )
 
-    def _entries(self, each: Contrast, basis: str) -> dict[Column, list[_Entry]]:
+    def _entries(self, each: Contrast, basis: Basis) -> dict[Column, list[_Entry]]:
         """The method's cell and the baseline's, in each column whose experiment runs both."""
         return {
             column: [self._entry(c, method, each.selection, basis) for c, method in each.cells(column)]
@@ -160,10 +190,8 @@ class RecordJudge:
             if not each.elsewhere and all(_runs(*cell) for cell in each.cells(column))
         }
 
-    def _entry(self, column: Column, method: str, selection: str | None, basis: str) -> _Entry:
-        name = basis if basis in EXPERIMENTS else experiment_of(column).name
-        scale = PAPER if basis in (PAPER, UNSEARCHED) else LAPTOP
-        draws = 1 if basis == UNSEARCHED else None
+    def _entry(self, column: Column, method: str, selection: str | None, basis: Basis) -> _Entry:
+        name, scale, draws = basis.experiment or experiment_of(column).name, basis.scale, basis.draws
         if (key := (name, scale, method, draws, selection)) not in self._rows:
             study = Study(
                 name, scale=scale, methods=method, seeds=self._seeds, draws=draws, selection=selection
@@ -174,9 +202,9 @@ class RecordJudge:
             self._rows[key] = {c.setting: _Entry(study, c, *declared) for c in cells_of(study, self._store)}
         return self._rows[key][column.setting]
 
-    def _needs_full_size(self, claim: Claim) -> bool:
-        pairs = (pair for each in contrasts(claim.test) for pair in self._entries(each, LAPTOP).values())
-        return not all(entry.can_run for pair in pairs for entry in pair)
+    def _needs_full_size(self, claim: Claim, reduced: Basis) -> bool:
+        pairs = (pair for each in contrasts(claim.test) for pair in self._entries(each, reduced).values())
+        return any(not e.can_run or is_frozen(config_of(e.study).dataset) for pair in pairs for e in pair)
 
 
 def verdict_on(each: Contrast, result: Estimate) -> tuple[str, str]:
@@ -185,19 +213,10 @@ def verdict_on(each: Contrast, result: Estimate) -> tuple[str, str]:
         return INCONCLUSIVE, ONE_SEED
     verdict = each.verdict(result)
     if verdict == INCONCLUSIVE and result.high - result.low > WIDEST:
-        return INCONCLUSIVE, CANNOT_TELL
+        return INCONCLUSIVE, TOO_WIDE
     if each.baseline and each.low == 0 and result.low <= 0 <= result.high < LEAST_GAIN:
-        return FAILS, NO_GAP
+        return FAILS, NO_GAIN
     return verdict, UNDECIDED if verdict == INCONCLUSIVE else ""
-
-
-@cache
-def experiment_of(column: Column) -> Experiment:
-    """Where several experiments give one table, the first is the whole of it."""
-    if column.experiment:
-        return EXPERIMENTS[column.experiment]
-    same = (e for e in EXPERIMENTS.values() if (e.paper, e.table) == (column.paper, column.table))
-    return next(e for e in same if e.scales[PAPER].dataset.name == column.dataset)
 
 
 def _runs(column: Column, method: str) -> bool:
@@ -205,22 +224,35 @@ def _runs(column: Column, method: str) -> bool:
     return column.paper == "drm" or method in experiment_of(column).methods
 
 
-def _measured(each: Contrast, columns: Mapping[Column, Sequence[_Entry]], sized: bool) -> Measured:
+def _measured(
+    each: Contrast, columns: Mapping[Column, Sequence[_Entry]], *, sized: bool, partial: bool
+) -> Measured:
     if len(columns) < len(each.columns):
-        return Measured(each, None, UNTESTED, ROWS_MISSING)
+        return Measured(each, None, UNTESTED, reason=ROWS_MISSING)
     sides = []  # the method's scores by seed, then the baseline's
     for side in zip(*columns.values(), strict=True):
         sides.append(mean_by_seed([each.probe.read(e.cell) if each.probe else e.cell.values for e in side]))
     by_seed = gap_by_seed(*sides) if each.baseline else sides[0]
     if (result := estimate(by_seed)) is None:
-        return Measured(each, None, UNTESTED, ROWS_MISSING)
+        return Measured(each, None, UNTESTED, reason=ROWS_MISSING)
     entries = [entry for pair in columns.values() for entry in pair]
     verdict, reason = verdict_on(each, result)
     if not each.against and any(map(_mixed, columns.values())):
         verdict, reason = INCONCLUSIVE, MIXED
     elif sized and not all(entry.cell.whole for entry in entries):
         verdict, reason = INCONCLUSIVE, SIZED
-    return Measured(each, result, verdict, reason, seeds=len(by_seed), declared=min(e.seeds for e in entries))
+    elif partial:
+        verdict, reason = INCONCLUSIVE, PARTIAL_MEAN
+    return Measured(
+        each,
+        result,
+        verdict,
+        reason=reason,
+        scores=tuple(fmean(side[seed] for seed in by_seed) for side in sides),
+        chance=chance_of(each),
+        seeds=len(by_seed),
+        declared=min(entry.seeds for entry in entries),
+    )
 
 
 def _mixed(pair: Sequence[_Entry]) -> bool:
@@ -233,6 +265,17 @@ def _scale(used: Sequence[_Entry]) -> str:
     if not used:
         return ""
     return PAPER if all(entry.cell.whole for entry in used) else REDUCED_PAPER
+
+
+def _protocol(basis: Basis, used: Sequence[_Entry]) -> str:
+    """What was run, which may be less than the basis asks for, or more where the whole protocol is cheap."""
+    scale = _scale(used)
+    if scale in ("", LAPTOP):
+        return scale and basis.protocol
+    if scale == PAPER and all(declaration(entry.study).table for entry in used):
+        return AS_PUBLISHED
+    is_unsearched = all(entry.cell.draws == 1 and config_of(entry.study).searched for entry in used)
+    return UNSEARCHED if is_unsearched else FULL_SIZE
 
 
 def _shortfalls(measured: Sequence[Measured], used: Sequence[_Entry]) -> dict[str, tuple[int, int]]:
@@ -251,19 +294,26 @@ def _notes(used: Sequence[_Entry]) -> list[str]:
     for entry in used:
         for note in entry.cell.notes:
             rows.setdefault(note, {})[entry.cell.label] = None
-    draws = "/".join(map(str, sorted({entry.cell.draws for entry in used})))
+    draws = " or ".join(map(str, sorted({entry.cell.draws for entry in used})))
     on_scales = filter(None, dict.fromkeys(config_of(entry.study).note for entry in used))
     on_rows = [f"{', '.join(labels)}: {note}." for note, labels in rows.items()]
-    return [f"Hyperparameter configurations a seed: {draws}.", *on_scales, *on_rows]
+    return [f"The number of hyperparameter configurations for each seed is {draws}.", *on_scales, *on_rows]
 
 
-def _beyond_us(claim: Claim) -> list[str]:
+def why_untested(claim: Claim) -> str:
+    """Why some or all of a claim's comparisons can have no records, if that is so."""
+    if isinstance(claim.test, str):
+        return claim.test
     every = contrasts(claim.test)
     if any(each.elsewhere for each in every):
-        return ["It compares two publications, so our runs are no test of it."]
+        return "The claim compares two publications, so our runs are no test of it."
     cells = (cell for each in every for column in each.columns for cell in each.cells(column))
     rows = dict.fromkeys(method_label(method) for column, method in cells if not _runs(column, method))
-    return [f"Quoted by the paper, and not run here: {', '.join(rows)}."] if rows else []
+    return (
+        f"The paper quotes its figures for {listed(rows)} from other work, and we do not run them."
+        if rows
+        else ""
+    )
 
 
 def _commands(missing: Iterable[_Entry]) -> tuple[str, ...]:
@@ -279,61 +329,3 @@ def _commands(missing: Iterable[_Entry]) -> tuple[str, ...]:
         )
         merged.setdefault(study.command.replace(name, "{}"), []).append(name)
     return tuple(words.format(" ".join(names)) for words, names in merged.items())
-
-
-def on_printed(claim: Claim, source: str) -> Judgement:
-    """Where the printed spreads leave it open, or there are none, the verdict says what the means show."""
-    if isinstance(claim.test, str) or claim.circular:
-        return Judgement(source, UNTESTED)
-    gaps = {each: _printed_gap(each, source) for each in contrasts(claim.test)}
-    by_interval = {each: each.verdict(gap) for each, gap in gaps.items()}
-    by_mean = {
-        each: each.verdict(gap and Estimate(gap.mean, gap.mean, gap.mean)) for each, gap in gaps.items()
-    }
-    measured = tuple(
-        Measured(each, gap, _softened(by_interval[each], by_mean[each])) for each, gap in gaps.items()
-    )
-    sources = dict.fromkeys([source, *(each.elsewhere for each in gaps)])
-    notes = tuple(CAVEATS[name] for name in sources if name in CAVEATS)
-    return Judgement(
-        source, _softened(judge(claim.test, by_interval), judge(claim.test, by_mean)), measured, notes
-    )
-
-
-def combined(terms: Sequence[tuple[float, Figure]]) -> Estimate:
-    """A weighted sum, with Welch's interval if every figure has a spread of a known kind.
-
-    The papers print nothing by which to pair their runs, so the figures are taken as independent.
-    """
-    mean = round(sum(weight * f.mean for weight, f in terms), 9)  # so that a printed tie is exactly 0
-    if not all(f.spread_kind and f.runs > 1 for _, f in terms):
-        return Estimate(mean)
-    # A spread printed as 0.0 was only too small to show.
-    errors = [(weight * f.standard_error(f.spread or f.spread_step / 2), f.runs) for weight, f in terms]
-    return welch_interval(mean, errors)
-
-
-def _softened(by_interval: str, by_mean: str) -> str:
-    if by_interval != INCONCLUSIVE:
-        return by_interval
-    return {HOLDS: AGREE, FAILS: DISAGREE}.get(by_mean, by_mean)
-
-
-def _printed_gap(each: Contrast, source: str) -> Estimate | None:
-    if each.selection or each.probe or each.elsewhere == source:
-        return None
-    sides = (1, source), (-1, each.elsewhere or source)
-    terms = [
-        (sign / len(each.columns), _figure(*cell, whose))
-        for column in each.columns
-        for cell, (sign, whose) in zip(each.cells(column), sides, strict=False)
-    ]
-    known = [(weight, figure) for weight, figure in terms if figure]
-    return combined(known) if len(known) == len(terms) else None
-
-
-def _figure(column: Column, method: str, source: str) -> Figure | None:
-    # Only the DRM paper's summary tables give an average's spread.
-    numbers = ("2", "1") if (column.paper, column.setting) == ("drm", AVERAGE) else (column.table,)
-    figures = [f for n in numbers for f in printed(column.paper, n, column.dataset, method, column.setting)]
-    return next((figure for figure in figures if figure.source == source), None)

@@ -1,18 +1,19 @@
 """How a claim is declared, and how the verdicts on its comparisons make a verdict on the whole."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from math import inf
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache
+from math import inf, nan
 from typing import Any
 
 from dgrepro.analysis.cells import Cell
 from dgrepro.analysis.stats import MARGIN, Estimate
 from dgrepro.data.registry import DATASETS
+from dgrepro.experiments import EXPERIMENTS, Experiment
 from dgrepro.experiments.methods import METHODS
 from dgrepro.published import ALL, LABELS
 
 HOLDS, FAILS, INCONCLUSIVE, UNTESTED = "holds", "fails", "inconclusive", "untested"
-UNSEARCHED = "unsearched"  # in `Claim.nearer`: the paper's table at full size, with default hyperparameters
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,10 @@ class Claim:
     Attributes:
         name: For the CSV, and for links.
         section: Where the paper says it. Empty for a question of our own.
-        test: What would bear it out; or, in words, why nothing here can.
-        nearer: The studies that lie between the published protocol and its ``laptop`` copy, nearest first.
+        test: What would bear it out; or a sentence on why nothing here can.
+        searched: The experiment that runs it at reduced scale with a hyperparameter search, if one does.
+        control: An experiment that is shown beside the primary estimate, and is never that estimate.
+        remark: What a reader must know before relying on a verdict, whichever it is.
         sized: It states a size, which only the published protocol can judge.
         circular: It only repeats a printed figure, so the paper's own numbers are no test of it.
     """
@@ -126,9 +129,28 @@ class Claim:
     words: str
     test: Test | str
     _: KW_ONLY
-    nearer: tuple[str, ...] = (UNSEARCHED,)
+    searched: str = ""
+    control: str = ""
+    remark: str = ""
     sized: bool = False
     circular: bool = False
+
+
+def chance_of(each: Contrast) -> float | None:
+    """The accuracy of guessing in percent, if a comparison is of accuracies and its data sets share one."""
+    classes = {DATASETS[column.dataset].classes for column in each.columns}
+    columns = [c for column in each.columns for c in experiment_of(column).columns]
+    is_accuracy = not each.probe and all(c.metric == "accuracy" for c in columns)
+    return 100 / classes.pop() if is_accuracy and len(classes) == 1 else None
+
+
+@cache
+def experiment_of(column: Column) -> Experiment:
+    """Where several experiments give one table, the first is the whole of it."""
+    if column.experiment:
+        return EXPERIMENTS[column.experiment]
+    same = (e for e in EXPERIMENTS.values() if (e.paper, e.table) == (column.paper, column.table))
+    return next(e for e in same if e.scales["paper"].dataset.name == column.dataset)
 
 
 def contrasts(test: Test | str) -> list[Contrast]:
@@ -147,6 +169,74 @@ def narrowed(test: Test, datasets: Collection[str]) -> Test | None:
     if test.rule == "either" and any(parts):  # a data set that we lack could yet bear it out
         parts = [left or part for left, part in zip(parts, test.parts, strict=True)]
     return Quorum(test.rule, tuple(filter(None, parts))) if any(parts) else None
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One comparison's result on one body of evidence.
+
+    Attributes:
+        contrast: The comparison.
+        result: Its estimate, unless a score is missing.
+        verdict: ``holds``, ``fails``, ``inconclusive`` or ``untested``; or, on printed numbers, what the
+            means show.
+        reason: A sentence on why, where the interval does not make that plain.
+        scores: The method's mean score, and then the baseline's if there is one.
+        chance: The accuracy of guessing, if the scores are accuracies.
+        seeds: How many of our seeds it is paired over.
+        declared: How many are declared.
+    """
+
+    contrast: Contrast
+    result: Estimate | None
+    verdict: str
+    _: KW_ONLY
+    reason: str = ""
+    scores: tuple[float, ...] = ()
+    chance: float | None = None
+    seeds: int = 0
+    declared: int = 0
+
+    @property
+    def margin(self) -> float:
+        """How far the mean lies on the claimed side of the nearer bound."""
+        if self.result is None:
+            return nan
+        return min(self.result.mean - self.contrast.low, self.contrast.high - self.result.mean)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict on one body of evidence, with all that it rests on.
+
+    Attributes:
+        evidence: Our records, or a publication.
+        verdict: The verdict on the whole claim.
+        measured: Its comparisons.
+        notes: What the tables say beside the cells that it reads.
+        scale: ``paper``, ``reduced paper`` or ``laptop``, for our records.
+        protocol: How near those records are to the published protocol, in words.
+        study: Their experiments.
+        broken_by: The reduction of ours that makes these records no test of the claim, if one does.
+        untested: The claim's data sets that the verdict does not cover.
+        shortfalls: The ``seeds`` or ``draws`` that it has and that are declared, where those are more.
+        complete: Whether every row that can be run on its data sets has all its declared seeds and draws.
+        commands: What would supply the missing records.
+    """
+
+    evidence: str
+    verdict: str
+    _: KW_ONLY
+    measured: tuple[Measured, ...] = ()
+    notes: tuple[str, ...] = ()
+    scale: str = ""
+    protocol: str = ""
+    study: str = ""
+    broken_by: str = ""
+    untested: tuple[str, ...] = ()
+    shortfalls: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    complete: bool = False
+    commands: tuple[str, ...] = ()
 
 
 def judge(test: Test, verdicts: Mapping[Contrast, str]) -> str:
@@ -221,7 +311,8 @@ def method_label(method: str) -> str:
             return cards[method].label
     if "+" in method:
         return "+".join(map(method_label, method.split("+")))
-    return LABELS.get(method, method)
+    variants = (card for each in EXPERIMENTS.values() for card in each.variants if card.name == method)
+    return LABELS.get(method) or next((card.label for card in variants), method)
 
 
 def dataset_title(dataset: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from dgrepro import UsageError, claims
 from dgrepro.claims.audit import audit_as, audit_rows
-from dgrepro.claims.evidence import combined
+from dgrepro.claims.printed import combined
 from dgrepro.published import Figure, Quote
 
 

@@ -1,4 +1,5 @@
 import csv
+import re
 import shlex
 import subprocess
 import sys
@@ -7,9 +8,21 @@ from dataclasses import replace
 import pytest
 
 from dgrepro import Store, Study, UsageError, claims, plan
-from dgrepro.claims.evidence import OURS, experiment_of, on_printed
-from dgrepro.claims.grammar import Claim, Column, alike, beats, contrasts, either, most, no_worse, scores
+from dgrepro.claims.evidence import NO_GAIN, ONE_SEED, OURS, ROWS_MISSING, TOO_WIDE, UNDECIDED
+from dgrepro.claims.grammar import (
+    Claim,
+    Column,
+    alike,
+    beats,
+    contrasts,
+    either,
+    experiment_of,
+    most,
+    no_worse,
+    scores,
+)
 from dgrepro.claims.ledger import CLAIMS, ledger_as, ledger_rows
+from dgrepro.claims.printed import on_printed
 from dgrepro.experiments import EXPERIMENTS
 from dgrepro.published import SOURCES
 from tests.support import add, made_up
@@ -48,6 +61,10 @@ def verdict(store, test, **options):
 
 def ours(store, test):
     return [row for row in rows(store, test) if row["evidence"] == OURS]
+
+
+def shortfalls(row):
+    return re.findall(r"\d+ of the \d+", row["caveat"])
 
 
 def obey(store, commands, test):
@@ -93,7 +110,7 @@ def test_some_of_the_rows_can_refute_a_claim_but_not_bear_it_out(store):
     fill(store, "erm", [10, 11, 12], draws=2)
     fill(store, "irm", [60, 62, 61], draws=2)
     (row,) = ours(store, beats("irm", "erm coral", [HARD]))
-    assert (row["verdict"], row["reason"]) == ("inconclusive", "rows not run")
+    assert (row["verdict"], row["reason"]) == ("inconclusive", ROWS_MISSING)
     assert row["command"] == f"dgrepro run {CMNIST} --scale laptop --methods coral --held-out -90%"
     assert verdict(store, beats("erm", "irm coral", [HARD])) == "fails"
     assert verdict(store, beats("irm", "erm", [(HARD, EASY)])) == "untested"  # a mean needs all its columns
@@ -137,21 +154,70 @@ def test_the_published_protocol_has_the_last_word_once_it_is_run_in_full(store):
         assert not any(row["main"] for row in others)
 
 
-def test_the_nearest_study_decides_once_all_its_seeds_are_recorded_whatever_it_finds(store):
-    def deciding():
+def test_the_nearest_study_is_primary_once_all_its_seeds_are_recorded_whatever_it_finds(store):
+    def primary():
         row = rows(store, NAMED["drm-beats-erm"])[0]
-        return row["study"], row["scale"], row["verdict"]
+        return row["study"], row["protocol"], row["conclusion"]
 
     fill(store, "erm", [10, 11] * 5, draws=2)
     fill(store, "drm", [60, 61.2] * 5, draws=2)
-    fill(store, "erm", [10] * 5, table="extensions/full-network")
-    fill(store, "drm", [5, 20, 5, 20], table="extensions/full-network")
-    assert deciding() == (CMNIST, "laptop", "holds")
-    fill(store, "drm", [5, 20, 5, 20, 5], table="extensions/full-network")
-    assert deciding() == ("extensions/full-network", "laptop", "inconclusive")
+    fill(store, "erm,drm", [10] * 5, table="extensions/full-network")  # a control is never primary
+    search = {"table": "extensions/search-colored-mnist", "draws": 8}
+    fill(store, "erm", [10] * 8, **search)
+    fill(store, "drm", [5, 15] * 3 + [5], **search)
+    assert primary() == (CMNIST, "reduced scale", "supported")
+    fill(store, "drm", [5, 15] * 4, **search)
+    assert primary()[:2] == (search["table"], "reduced scale, with a search")
     fill(store, "erm", [10, 11, 10], scale="paper")
     fill(store, "drm", [5, 6.2, 5], scale="paper")
-    assert deciding() == (CMNIST, "reduced paper", "fails")
+    assert primary() == (CMNIST, "full size, no search", "not supported")
+    assert "+50.1" in rows(store, NAMED["drm-beats-erm"])[0]["caveat"]  # the estimate that disagrees
+
+
+@pytest.mark.parametrize(
+    ("scale", "draws", "seeds", "section", "expected"),
+    [
+        ("paper", 20, 3, "1", ["reproduced", "not reproduced"]),
+        ("paper", 20, 2, "1", ["supported", "not supported"]),
+        ("paper", 20, 3, "", ["supported", "not supported"]),  # nobody claimed it
+        ("paper", 1, 3, "1", ["supported", "not supported"]),
+        ("laptop", 2, 3, "1", ["supported", "not supported"]),
+    ],
+)
+def test_only_the_whole_published_protocol_reproduces_a_claim(store, scale, draws, seeds, section, expected):
+    fill(store, "erm", [10, 11, 10][:seeds], scale=scale, draws=draws)
+    fill(store, "irm", [60, 61.2, 60][:seeds], scale=scale, draws=draws)
+    tests = beats("irm", "erm", [HARD]), beats("erm", "irm", [HARD])
+    assert [rows(store, Claim("it", "drm", section, "So.", t))[0]["conclusion"] for t in tests] == expected
+
+
+@pytest.mark.parametrize("score", [20, 80])
+def test_frozen_features_are_no_test_whatever_they_show_and_what_they_show_is_reported(store, score):
+    pacs = Column("drm", "10", "pacs", "A")
+    fill(store, "erm", [50] * 3, "A", table="drm/pacs")
+    fill(store, "irm", [score] * 3, "A", table="drm/pacs")
+    (row,) = ours(store, beats("irm", "erm", [pacs]))
+    assert (row["conclusion"], row["verdict"]) == ("not testable at this scale", "inconclusive")
+    assert f"{score}.0 against 50.0" in row["result"]
+    assert "--scale paper" in row["command"]
+    fill(store, "erm", [10, 11, 12], draws=2)
+    fill(store, "irm", [60, 62, 61], draws=2)
+    primary, set_aside = ours(store, beats("irm", "erm", [HARD, pacs]))
+    assert (primary["conclusion"], primary["uncovered"], primary["study"]) == ("supported", "PACS", CMNIST)
+    assert f"{score}.0 against 50.0" in primary["caveat"]
+    assert (set_aside["conclusion"], set_aside["main"]) == ("not testable at this scale", False)
+
+
+def test_the_shipped_ledger_gives_both_scores_and_names_what_it_sets_aside():
+    names = "gain-under-plain-validation", "baselines-alike", "drm-near-the-best", "learnt-matches-help"
+    main = [row for row in ledger_rows(claims=[NAMED[name] for name in names]) if row["main"]]
+    plain, _, alike, _, _, printed, learnt, _ = main
+    assert plain["score"] - plain["baseline_score"] == pytest.approx(plain["mean"])
+    assert f"{plain['score']:.1f} against {plain['baseline_score']:.1f}; chance is 50" in plain["result"]
+    assert alike["conclusion"] == "not testable at this scale"
+    assert all(f"{name} − ERM" in alike["result"] for name in ("IRM", "DANN"))
+    assert all(f"DRM − {name}" in printed["result"] for name in ("SWAD", "ERM"))
+    assert "second loss" in learnt["comparison"]
 
 
 def test_a_search_decides_nothing_until_it_has_its_draws(store):
@@ -165,15 +231,15 @@ def test_a_search_decides_nothing_until_it_has_its_draws(store):
 @pytest.mark.parametrize(
     ("gaps", "expected"),
     [
-        ([-0.3, 0, 0.3], ("fails", "no gap")),  # 0 ± 0.75
-        ([-0.5, 0, 0.5], ("inconclusive", "too close to call")),  # 0 ± 1.24
+        ([-0.3, 0, 0.3], ("fails", NO_GAIN)),  # 0 ± 0.75
+        ([-0.5, 0, 0.5], ("inconclusive", UNDECIDED)),  # 0 ± 1.24
         ([0.4, 0.5, 0.6], ("holds", "")),  # small, but surely a gain
         ([-0.6, -0.5, -0.4], ("fails", "")),  # surely a loss
-        ([-2, 0, 2], ("inconclusive", "too close to call")),  # 9.9 wide
-        ([-2.1, 0, 2.1], ("inconclusive", "cannot tell")),  # 10.4 wide
-        ([-10, -7, -4], ("inconclusive", "cannot tell")),  # below 1, but too wide to be called no gap
+        ([-2, 0, 2], ("inconclusive", UNDECIDED)),  # 9.9 wide
+        ([-2.1, 0, 2.1], ("inconclusive", TOO_WIDE)),  # 10.4 wide
+        ([-10, -7, -4], ("inconclusive", TOO_WIDE)),  # below 1, but too wide to be called no gap
         ([20, 25, 30], ("holds", "")),  # wide, but clear of 0
-        ([0], ("inconclusive", "one seed")),
+        ([0], ("inconclusive", ONE_SEED)),
     ],
 )
 def test_no_gap_and_cannot_tell(store, gaps, expected):
@@ -194,29 +260,29 @@ def test_a_claim_over_several_data_sets_is_judged_on_those_that_we_have(store):
     fill(store, "erm", [10, 11, 12], draws=2)
     fill(store, "irm", [60, 62, 61], draws=2)
     each, mean = beats("irm", "erm", [HARD, SPRITES, SHAPES]), beats("irm", "erm", [(HARD, SPRITES, SHAPES)])
-    for test in (each, mean, most(*each.parts)):
-        (row,) = ours(store, test)
-        assert (row["verdict"], row["caveat"]) == ("holds", "untested: dSprites, 3DShapes")
+    for test, expected in [(each, "holds"), (most(*each.parts), "holds"), (mean, "inconclusive")]:
+        (row,) = ours(store, test)  # a mean over some of the data sets is another quantity
+        assert (row["verdict"], row["uncovered"]) == (expected, "dSprites, 3DShapes")
         assert row["command"].startswith("dgrepro run drm/dsprites drm/3dshapes ")
     assert verdict(store, either(*beats("erm", "irm", [HARD, SPRITES]).parts)) == "inconclusive"
     assert verdict(store, either(*each.parts)) == "holds"
     fill(store, "erm", [30, 31, 32], draws=2, table="drm/dsprites")
     fill(store, "irm", [10, 10, 13], draws=2, table="drm/dsprites")
-    assert [rows(store, each)[0][name] for name in ("verdict", "caveat")] == ["fails", "untested: 3DShapes"]
+    assert [rows(store, each)[0][name] for name in ("verdict", "uncovered")] == ["fails", "3DShapes"]
     assert rows(store, mean)[0]["mean"] == pytest.approx(15)
 
 
 def test_a_verdict_on_fewer_seeds_or_draws_than_declared_says_so(store):
     claim = scores("coral", [HARD], under=50)
     for percents, draws, caveat in [
-        ([10, 11], 1, "2 of 3 declared seeds; 1 of 2 declared draws"),
-        ([10, 11], 2, "2 of 3 declared seeds"),
-        ([10, 11, 12], 2, ""),
+        ([10, 11], 1, ["2 of the 3", "1 of the 2"]),
+        ([10, 11], 2, ["2 of the 3"]),
+        ([10, 11, 12], 2, []),
     ]:
         fill(store, "coral", percents, draws=draws)
         (row,) = ours(store, claim)
-        assert (row["verdict"], row["caveat"], bool(row["command"])) == ("holds", caveat, bool(caveat))
-    assert rows(store, claim, seeds=2)[0]["caveat"] == "2 of 3 declared seeds"
+        assert (row["verdict"], shortfalls(row), bool(row["command"])) == ("holds", caveat, bool(caveat))
+    assert shortfalls(rows(store, claim, seeds=2)[0]) == ["2 of the 3"]
 
 
 def test_a_comparison_needs_only_the_seeds_that_both_of_its_rows_declare(store):
@@ -225,7 +291,7 @@ def test_a_comparison_needs_only_the_seeds_that_both_of_its_rows_declare(store):
         fill(store, method, percents, draws=2)
     (with_irm,), (with_erm,) = (ours(store, beats("drm", other, [HARD])) for other in ("irm", "erm"))
     assert (with_irm["verdict"], with_irm["caveat"], with_irm["command"]) == ("holds", "", "")
-    assert (with_erm["verdict"], with_erm["caveat"]) == ("holds", "3 of 10 declared seeds")
+    assert (with_erm["verdict"], shortfalls(with_erm)) == ("holds", ["3 of the 10"])
     assert "--methods drm,erm" in with_erm["command"]
     fill(store, "drm", [60, 62, 61] + [90] * 7, draws=2)
     (with_irm,) = ours(store, beats("drm", "irm", [HARD]))
@@ -310,9 +376,8 @@ def test_every_claim_names_cells_that_exist():
         for column in {column for each in contrasts(claim.test) for column in each.columns}:
             experiment = experiment_of(column)
             assert column.setting in [s.name for s in experiment.columns] + ["average"] * experiment.average
-            for name in EXPERIMENTS.keys() & claim.nearer:
+            for name in filter(None, [claim.searched, claim.control]):
                 assert EXPERIMENTS[name].scales["laptop"].dataset.name == column.dataset
-        assert set(claim.nearer) <= {*EXPERIMENTS, "unsearched"}
         outcome = on_printed(replace(claim, circular=False), next(iter(SOURCES[claim.paper].values())))
         for measured in outcome.measured:
             each = measured.contrast
@@ -325,16 +390,17 @@ def test_the_ledger_as_frames_as_text_and_as_csv(store):
     lines = ledger_as("csv", store).splitlines()
     assert lines[0] == (
         "claim,paper,section,words,evidence,scale,verdict,comparisons,measured,seeds,mean,low,high,note,command"
+        ",protocol,conclusion"
     )
     own = {row["claim"]: row for row in csv.DictReader(lines) if row["evidence"] == OURS}
     assert set(own) == set(NAMED)
     found = [own["drm-beats-erm"][name] for name in ("verdict", "scale", "seeds", "mean", "low", "high")]
     assert found == ["holds", "laptop", "3", "50.00", "47.52", "52.48"]
-    assert "1 of 2 declared draws" in own["drm-beats-erm"]["note"]
+    assert "1 of the 2 declared" in own["drm-beats-erm"]["note"]
     assert all(row["command"] or row["note"] for row in own.values() if row["verdict"] == "untested")
     text = " ".join(ledger_as("text", store).split())
-    assert "DRM − ERM on Colored MNIST (-90%) is +50.0 ± 2.5, and must be above 0" in text
-    assert "does not settle the claim" in text
+    assert "DRM − ERM on Colored MNIST (-90%) is +50.0 ± 2.5 (61.0 against 11.0" in text
+    assert "our records (reduced scale): supported" in text
     ledger = claims.ledger(store)
     assert list(ledger.query("main and evidence == 'our records'").claim) == list(NAMED)
     behind = claims.comparisons(store).query("claim == 'drm-beats-baselines' and evidence == 'our records'")
