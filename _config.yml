@@ -9,7 +9,8 @@ parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 bibtex_bibfiles: [book/references.bib]
 sphinx:
-  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx.ext.viewcode, sphinx-mathjax-offline]
+  extra_extensions:
+    [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx.ext.viewcode, sphinx-mathjax-offline, dgrepro.book.pages]
   recursive_update: true
   config:
     html_theme_options:
@@ -17,8 +18,20 @@ sphinx:
       footer_content_items: []
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [[book.js, {defer: defer}]]
     html_context: {default_mode: auto}
     myst_heading_anchors: 3
+    search_leads_to: # the page that a search for these words puts first
+      book/runs/colored-mnist: [Colored MNIST]
+      book/runs/correlation-shift: [DRM Table 1, dSprites, 3DShapes]
+      book/runs/celeba: [CelebA]
+      book/runs/domainbed: [DRM Table 2, DomainBed]
+      book/runs/slab: [slab]
+      book/runs/rotations: [Rotated MNIST, Fashion-MNIST]
+      book/runs/lenet: [LeNet]
+      book/runs/pacs: [PACS]
+      book/runs/chest-xrays: [chest X-rays]
+      book/runs/chars74k: [Chars74K]
     nb_merge_streams: true
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code

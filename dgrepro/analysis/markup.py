@@ -35,6 +35,20 @@ _CHAPTERS = {
     "live": ("demo/",),
 }
 
+_VERDICTS = (
+    *(
+        "reproduced",
+        "not reproduced",
+        "consistent",
+        "differs",
+        "holds",
+        "fails",
+        "supported",
+        "not supported",
+    ),
+    *("inconclusive", "not testable at this scale", "untested", "not run"),
+)
+
 
 @dataclass(frozen=True)
 class Output:
@@ -64,7 +78,8 @@ def frame_table(
 ) -> Output:
     """A data frame as a table of the book. Each row's first entry may be a link."""
     if not len(frame):
-        return sentence(f"{escape_markdown(title)}: there are no records yet.", "finding")
+        empty = sentence(f"{escape_markdown(title)}: there are no records yet.", "finding")
+        return Output(empty.text, f'<div id="{anchor(title)}">{empty.html}</div>')  # links still lead here
     index_only_counts = frame.index.names == [None] and frame.index.dtype.kind == "i"
     flat = frame if index_only_counts else frame.reset_index(allow_duplicates=True)
     names = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in flat]
@@ -75,12 +90,18 @@ def frame_table(
     rows = [[_entry(f"{v:z,.{digits}f}" if isinstance(v, float) else str(v)) for v in row] for row in values]
     for row, address in zip(rows, links, strict=False):
         row[0] = Html(f'<a href="{escape(address)}">{row[0]}</a>')
-    grid = Grid(title, [list(map(_entry, header)), *rows], notes)
-    return Output("\n".join([title, text, *notes]), as_html(grid, text))
+    rows.insert(0, list(map(_entry, header)))
+    if "method" in header[1:]:  # a phone pins this column, and otherwise the first
+        column = header.index("method")
+        for row in rows:
+            row[column] = Html(f'<span class="pinned">{row[column]}</span>')
+    return Output("\n".join([title, text, *notes]), as_html(Grid(title, rows, notes), text))
 
 
 def _entry(text: str) -> Html:
-    """A number stays on one line, and a sentence need not."""
+    """A number stays on one line, a sentence need not, and a verdict is a badge."""
+    if text in _VERDICTS:
+        return Html(f'<span class="verdict {text.replace(" ", "-")}">{text}</span>')
     escaped = escape(text).replace(" ± ", "&nbsp;±&nbsp;")
     return Html(f'<span class="long">{escaped}</span>' if len(text) > 32 else escaped)
 

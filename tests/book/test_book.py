@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from pathlib import Path
-from urllib.parse import unquote
 
 import nbformat
 import pytest
@@ -16,8 +15,10 @@ from dgrepro import Store, Study, UsageError, plan
 from dgrepro.book import build as book
 from dgrepro.book.build import build_report
 from dgrepro.book.sources import MARKER, source_files
+from dgrepro.notebook import link
 from dgrepro.notebook.outputs import NOT_BORNE_OUT
 from tests import browser
+from tests.book import links
 from tests.support import add, made_up
 from tests.wheel import Installation
 
@@ -74,37 +75,32 @@ def no_sphinx(monkeypatch):
     monkeypatch.setattr(book, "_sphinx", copy)
 
 
-def check_front_page(folder):
-    """Each of its numbers and tiles leads to a table that bears it out."""
+def check_numbers(book):
+    """Each result in the report's sentences leads to a table that shows it."""
+    runs = book / "runs"
+    pages = [book / "index.html", *sorted(runs.glob("report-*.html")), runs / "discrepancies.html"]
+    assert [page.name for page in pages if not links.read(page).select(".finding a, .answer a")] == []
+    assert [page.name for page in pages if links.read(page).select(".cell_input")] == []
+    assert [problem for page in pages for problem in links.unsupported_numbers(page)] == []
 
-    def page(name):
-        return BeautifulSoup((folder / name).read_text("utf-8"), "html.parser")
 
-    article = page("index.html").select_one("article")
-    for mark in article.select("a.headerlink"):
-        mark.decompose()
-    opening = article.get_text().partition("What was run")[0]
-    numbers = re.findall(r"(?<![\w-])\d+(?:\.\d+)?", opening)  # the 18 of ResNet-18 is none
-    assert numbers
-    links = [a for a in article.select(".answer a, .finding a") if a.text in numbers]
-    assert [a.text for a in links] == numbers
-    for a in links:
-        name, anchor = a["href"].split("#")
-        assert a.text in re.findall(r"\d+\.\d+", page(name).find(id=anchor).get_text(" ")), a
-    tiles = article.select("a.tile")
-    assert len(tiles) == 22
-    for tile in tiles:
-        name, anchor = tile["href"].split("#")
-        chapter = page(name)
-        title = re.search(r"\(Table .*\)", chapter.find(id=anchor).select_one(".heading").text)[0]
-        tables = [t for t in chapter.select(".results") if title in t.select_one(".heading").text]
-        shown = sum(
-            bool(cell.b and cell.small) and head.text != "average"
-            for table in tables
-            for row in table.select("tbody tr")
-            for head, cell in zip(table.select("thead th")[1:], row.select("td"), strict=True)
-        )
-        assert shown >= int(re.match(r"\d*", tile.small.text)[0] or 0), tile
+def check_search(site):
+    chapters = {
+        "slab": "runs/slab",
+        "Fashion-MNIST": "runs/rotations",
+        "DRM Table 3": f"runs/{link('drm/colored-mnist').partition('.')[0]}",
+        "MatchDG Table 8": "runs/lenet",
+        "PerfMatch": "methods/matchdg",
+        "XRM": "methods/rivals",
+        "Table 7": "tables",
+        "Table 11": "tables",
+    }
+    *first, absent = browser.first_results(site, [*chapters, "Table 99"])
+    assert [address.partition(".html")[0] for address in first] == list(chapters.values())
+    index = links.read(site / "book" / "tables.html")
+    entries = [index.find(id=address.removeprefix("tables.html#")) for address in first[-2:]]
+    assert [entry.find_parent("section")["id"] for entry in entries] == ["table-7", "table-11"]
+    assert not absent.startswith("tables.html#")
 
 
 @pytest.mark.slow
@@ -132,42 +128,39 @@ def test_the_real_book_from_a_wheel_is_whole_and_self_contained(installed, tmp_p
     assert not live.select(".withheld")
     front = (site / "book" / "index.html").read_text("utf-8")
     assert 'src="data:image/png' in front
-    check_front_page(site / "book")
+    check_numbers(site / "book")
     # Sphinx takes whatever precedes a colon in a docstring's "Returns" for a type.
     assert "Return type" not in (site / "book" / "api.html").read_text("utf-8")
     for page in (site / "book").rglob("*.html"):
         html = page.read_text("utf-8")
         assert not re.search(r'<(script|img|link)[^>]* (src|href)="(https?:)?//', html), page
-        for target in re.findall(r'<[^<>]* (?:src|href)="([^"#?:]+)["#?]', html):
-            assert (page.parent / unquote(target)).exists(), (page, target)
+    assert links.broken(site) == []
     places = [str(place).encode() for place in (ROOT, tmp_path, installed.packages, home, sys.prefix)]
     for path in site.rglob("*"):
         assert not (path.is_file() and any(place in path.read_bytes() for place in places)), path
     assert browser.problems(site, sorted((site / "book").rglob("*.html"))) == []
-    found = browser.first_results(site, ["Table 7", "Table 11", "PerfMatch", "XRM", "Table 99"])
-    index = BeautifulSoup((site / "book" / "tables.html").read_text("utf-8"), "html.parser")
-    places = [index.find(id=address.removeprefix("tables.html#")) for address in found[:2]]
-    assert [place.find_parent("section")["id"] for place in places] == ["table-7", "table-11"]
-    assert [address.partition("#")[0] for address in found[2:4]] == [
-        "methods/matchdg.html",
-        "methods/rivals.html",
-    ]
-    assert not found[4].startswith("tables.html#")
+    check_search(site)
 
 
 @pytest.mark.slow
 def test_the_browser_notices_each_kind_of_problem(tmp_path):
     (page := tmp_path / "page.html").write_text(
-        '<img src="absent.png"><a href="#absent">a</a><span class="math">x</span>'
+        '<article><img src="absent.png"><pre style="font-size: 9px">x</pre><span class="math">x</span>'
         '<link rel="stylesheet" href="http://127.0.0.1:9/style.css"><p style="width: 900px">wide</p>'
-        '<article><section><div class="cell"><p class="cell_input">code<p class="answer">Yes</div></article>'
+        '<section><div class="cell"><details open><p class="cell_input">code</details><p class="answer">Yes'
+        '<details class="hide"></details></div></section></article>'
+        '<div class="bd-sidebar-secondary" hidden><a></a></div>'
+        '<p class="claim"><a style="color: silver">pale</a></p>'
         '<div class="results"><div class="wide" style="width: 9px"><table><tr>' + "<th>a" * 7
     )
     kinds = {problem.split(": ")[1] for problem in browser.problems(tmp_path, [page])}
     assert kinds == {
         "answer below the code",
         "broken image",
-        "broken link",
+        "fold in the opening",
+        "low contrast",
+        "no list of contents",
+        "small code",
         "hidden column",
         "remote request",
         "maths not rendered",
