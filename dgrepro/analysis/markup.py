@@ -1,5 +1,6 @@
 """Sentences, frames and figures as HTML, for a notebook and for its page in the book."""
 
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,18 +36,10 @@ _CHAPTERS = {
     "live": ("demo/",),
 }
 
-_VERDICTS = (
-    *(
-        "reproduced",
-        "not reproduced",
-        "consistent",
-        "differs",
-        "holds",
-        "fails",
-        "supported",
-        "not supported",
-    ),
-    *("inconclusive", "not testable at this scale", "untested", "not run"),
+# The entries that a table shows as a badge. book.css has their colours.
+_VERDICT = re.compile(
+    "(not |mostly )?reproduced|(not |partly )?(supported|tested)|not testable at this scale|not run"
+    "|consistent|differs|figures differ|inconclusive|holds|fails|means (dis)?agree"
 )
 
 
@@ -100,7 +93,7 @@ def frame_table(
 
 def _entry(text: str) -> Html:
     """A number stays on one line, a sentence need not, and a verdict is a badge."""
-    if text in _VERDICTS:
+    if _VERDICT.fullmatch(text):
         return Html(f'<span class="verdict {text.replace(" ", "-")}">{text}</span>')
     escaped = escape(text).replace(" ± ", "&nbsp;±&nbsp;")
     return Html(f'<span class="long">{escaped}</span>' if len(text) > 32 else escaped)

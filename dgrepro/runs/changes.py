@@ -16,6 +16,7 @@ from dgrepro import plugins
 from dgrepro.data.registry import DATASETS, OWN, input_shape
 from dgrepro.errors import UsageError, check_name
 from dgrepro.experiments import ScaleConfig, TableColumn
+from dgrepro.experiments.linear_methods import LINEAR_MODEL
 from dgrepro.experiments.methods import first_stage_of, method_card
 from dgrepro.experiments.parameters import (
     BACKBONE,
@@ -130,6 +131,8 @@ def _config_settables(config: ScaleConfig, columns: Sequence[TableColumn]) -> di
 
 def _reaches(name: str, card: MethodCard, config: ScaleConfig) -> bool:
     """Whether a change to the configuration affects a row. MatchDG's phase 1 has a schedule of its own."""
+    if config.model_by_method.get(card.name) == LINEAR_MODEL:  # it has no network and no schedule
+        return name.startswith("data.")
     has_own_schedule = [stage.name in config.protocol_by_method for stage in stages_of(card, config).values()]
     if name == "phase_1.epochs":
         return any(has_own_schedule)
@@ -186,7 +189,8 @@ class Changes:
         }
         affecting = {name for card in cards for values in self._by_stage(card).values() for name in values}
         of_methods = {name: self.of_methods[name] for name in sorted(affecting)}
-        parts = as_option(of_config), "your backbone" if self.network else "", as_option(of_methods)
+        has_network = self.network and any(_reaches("backbone", card, self.config) for card in cards)
+        parts = as_option(of_config), "your backbone" if has_network else "", as_option(of_methods)
         return ",".join(filter(None, parts))
 
     def _by_stage(self, card: MethodCard) -> dict[str, dict[str, Any]]:
@@ -272,8 +276,9 @@ def apply_changes(
 
 
 def _with_network(config: ScaleConfig, model: Part) -> ScaleConfig:
-    """Return the configuration with ``model`` in every stage of every method."""
-    return replace(config, model=model, model_by_method={})
+    """Return the configuration with ``model`` in every stage of every method that trains a network."""
+    linear = {method: own for method, own in config.model_by_method.items() if own == LINEAR_MODEL}
+    return replace(config, model=model, model_by_method=linear)
 
 
 def _with_own_network(config: ScaleConfig, network: "OwnNetwork") -> ScaleConfig:
@@ -304,7 +309,8 @@ def _with_value(config: ScaleConfig, name: str, value: Any) -> ScaleConfig:
     if prefix == "model":
         stages = dict(config.model_by_method)
         for method, model in stages.items():
-            if option != "weights" or model.name == config.model.name:  # weights fit one architecture only
+            fits = option != "weights" or model.name == config.model.name  # weights suit one architecture
+            if fits and model != LINEAR_MODEL:
                 stages[method] = model.with_options(**{option: value})
         return replace(config, model=config.model.with_options(**{option: value}), model_by_method=stages)
     if prefix == "phase_1":

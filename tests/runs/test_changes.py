@@ -15,9 +15,11 @@ from dgrepro import Store, Study, UsageError, notebook, plan, run, table
 from dgrepro.cli import app
 from dgrepro.data.registry import DATASETS
 from dgrepro.experiments import EXPERIMENTS
+from dgrepro.experiments.linear_methods import LINEAR_MODEL
 from dgrepro.experiments.parameters import NETWORK_OPTIONS
 from dgrepro.models.registry import NETWORKS
 from dgrepro.runs.choices import list_hparams
+from dgrepro.runs.study import cards_of
 from dgrepro.spec import Options
 from tests.support import add, made_up
 
@@ -134,9 +136,21 @@ def test_every_listed_value_is_accepted_and_is_the_unchanged_run(name):
     for scale in EXPERIMENTS[name].scales:
         usual = Study(name, scale=scale, seeds=1, draws=1)
         listed = list_hparams(usual)
-        assert {"data", "schedule", "method"} <= set(listed["part"])
+        trains_networks = any(spec.model != LINEAR_MODEL for spec in plan(usual))
+        assert ({"schedule", "method"} <= set(listed["part"])) == trains_networks
+        assert "data" in set(listed["part"]) or "real-heart" in name  # that table has no options
         same = replace(usual, hparams=listed.loc[listed["part"] != "method", "value"].to_dict())
         assert (same.changes, plan(same)) == ("", plan(usual))
+
+
+def test_a_change_to_the_network_or_the_schedule_leaves_logistic_regression_alone():
+    usual = Study("extensions/real-heart", methods="erm,logistic", seeds=1, draws=1)
+    linear = [spec for spec in plan(usual) if spec.model == LINEAR_MODEL]
+    assert linear
+    for change in ({"hparams": "model.width=8,steps=50"}, {"backbone": torch.nn.Flatten()}):
+        changed = replace(usual, **change)
+        assert [spec for spec in plan(changed) if spec in plan(usual)] == linear
+        assert [bool(card.set_by_user) for card in cards_of(changed)] == [True, False]
 
 
 def test_every_option_of_a_builder_or_a_network_can_be_set():
@@ -224,7 +238,7 @@ def test_a_backbone_that_cannot_be_trained_is_refused(name, choices, message):
 
 
 def test_what_ones_own_backbone_cannot_do_is_not_planned():
-    linear = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LazyLinear(4))
+    linear = torch.nn.Sequential(torch.nn.Flatten(), torch.torch.nn.Flatten())
     for module, has_maps in ((small_network(), True), (linear, False)):
         (spec,) = plan(Study("explanations/colored-mnist", methods="erm,arm", seeds=1, backbone=module))
         assert (spec.method.name, "attention" in spec.probes) == ("erm", has_maps)
