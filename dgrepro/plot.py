@@ -42,7 +42,11 @@ _CHANNEL_COLOURS: dict[int, Any] = {
     2: [to_rgb(COLOURS["sky"]), to_rgb(COLOURS["orange"])],
     3: np.eye(3),
 }
-_SOURCES = {"DRM paper": ("D", "orange"), "MatchDG report": ("^", "red"), "ICML paper": ("s", "green")}
+_SOURCES = {  # a legend's name for each publication, its marker and its colour
+    "DRM paper": ("DRM paper", "D", "orange"),
+    "MatchDG report": ("Jiles and Chakraborty", "^", "red"),
+    "ICML paper": ("ICML paper", "s", "green"),
+}
 _SERIES = {
     "validation": ("training-domain validation", "grey", ":"),
     "balanced-validation": ("balanced validation", "blue", "--"),
@@ -333,9 +337,9 @@ def _draw_intervals(ax: Axes, means: DataFrame, *, y: str, rows: Sequence[Any], 
 
 def _draw_published(ax: Axes, published: DataFrame, *, y: str, rows: Sequence[Any]) -> None:
     for source, figures in published.groupby("source"):
-        marker, colour = _SOURCES[str(source)]
+        label, marker, colour = _SOURCES[str(source)]
         style: dict[str, Any] = {"color": COLOURS[colour], "fillstyle": "none", "markeredgewidth": 1.4}
-        ax.plot(figures["value"], _positions(figures[y], rows), marker, label=source, markersize=6, **style)
+        ax.plot(figures["value"], _positions(figures[y], rows), marker, label=label, markersize=6, **style)
 
 
 def _positions(names: Any, rows: Sequence[Any]) -> Any:

@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING, Any
 from dgrepro.analysis.render import NO_MATHS, Grid, Html, anchor, as_html, escape_markdown, grid_csv
 from dgrepro.errors import check_name
 from dgrepro.experiments import EXPERIMENTS
+from dgrepro.experiments.summaries import SUMMARIES
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 # The chapter that shows each table, by how its experiment's name begins. The first that fits has it.
 _CHAPTERS = {
-    "correlation-shift": ("drm/colored-mnist", "drm/3dshapes", "drm/dsprites", "drm/celeba"),
+    "correlation-shift": (
+        "drm/correlation",
+        "drm/colored-mnist",
+        "drm/3dshapes",
+        "drm/dsprites",
+        "drm/celeba",
+    ),
     "domainbed": ("drm/",),
     "celeba": ("extensions/celeba", "extensions/data-size"),
     "explanations": ("explanations/",),
@@ -131,7 +138,7 @@ def link(experiment: str, scale: str | None = None) -> str:
         >>> link("matchdg/slab")
         'slab.ipynb#table-matchdg-slab'
     """
-    check_name(experiment, EXPERIMENTS, "experiment")
+    check_name(experiment, [*EXPERIMENTS, *SUMMARIES], "experiment")
     chapter = next(chapter for chapter, names in _CHAPTERS.items() if experiment.startswith(names))
     if (experiment, scale) == ("drm/colored-mnist", "paper"):  # the one table that ships at two scales
         chapter = "drm-controls"
