@@ -11,6 +11,7 @@ from tests.chapters import captions, execute, numbers, sentences, text_of
 from tests.support import add, made_up
 
 HARD = {"held_out": "-90%", "seeds": 3}
+FULL_SIZE_DRM = Study("drm/colored-mnist", scale="paper", methods="drm", held_out="-90%", draws=1)
 pytestmark = pytest.mark.usefixtures("figure_rows")
 
 
@@ -33,11 +34,13 @@ def read(chapter, **parameters):
 @pytest.mark.parametrize(
     ("chapter", "study", "percent", "value"),
     [
-        ("colored-mnist", Study("drm/colored-mnist", methods="drm", **HARD), 5, "6.0"),
+        ("colored-mnist", FULL_SIZE_DRM, 5, "6.0"),
+        ("colored-mnist", Study("drm/colored-mnist", methods="drm", held_out="-90%"), 5, "9.5"),
         ("drm-controls", Study("extensions/objectives", methods="drm"), 70, "72.0"),
-        ("correlation-shift", Study("drm/dsprites", methods="drm", **HARD), 5, "-6.1"),
+        ("correlation-shift", Study("extensions/search-dsprites", methods="drm"), 5, "8.5"),
+        ("correlation-shift", Study("drm/dsprites", methods="erm"), 60, "64.5"),
         ("domainbed", Study("drm/rotated-mnist", methods="drm"), 80, "-10.4"),
-        ("why-drm", Study("extensions/why-drm-dsprites", methods="drm"), 30, "20"),
+        ("why-drm", Study("extensions/why-drm-colored-mnist", methods="drm"), 30, "32.0"),
         ("balancing", Study("extensions/balancing-noise", methods="xrm"), 90, "77.1"),
         ("crossover", Study("extensions/crossover-rotated-mnist", methods="drm"), 95, "+13.6"),
     ],
@@ -90,10 +93,46 @@ def test_partners_are_those_of_the_winning_first_stage():
 
 
 def test_a_run_is_read_at_both_selected_checkpoints_and_at_the_last():
-    full = Study("drm/colored-mnist", scale="paper", methods="drm", held_out="-90%", seeds=1, draws=1)
+    full = replace(FULL_SIZE_DRM, seeds=1)
     balanced = {"balanced-validation/accuracy": [0.5, 0.7, 0.6]}
     add(Store(), *(made_up(spec, [0.8, 0.7, 0.6], [0.1, 0.66, 0.37], **balanced) for spec in plan(full)))
-    assert "DRM,full network and schedule,0,66.0,2,10.0,1,37.0" in text_of(read("drm-controls"))
+    assert "DRM,full size,0,66.0,2,10.0,1,37.0" in text_of(read("drm-controls"))
+
+
+def test_the_table_of_validation_rules_reads_each_rule_s_own_checkpoint():
+    balanced = {"balanced-validation/accuracy": [0.5, 0.7, 0.6]}
+    runs = [made_up(spec, [0.8, 0.7, 0.6], [0.1, 0.66, 0.37], **balanced) for spec in plan(FULL_SIZE_DRM)]
+    add(Store(), *runs)
+    assert ",DRM,66.0 ± 0.0,10.0 ± 0.0,37.0 ± 0.0,3" in text_of(read("why-drm"))
+
+
+@pytest.mark.parametrize(
+    ("chapter", "primary", "percent", "mean"),
+    [
+        ("colored-mnist", FULL_SIZE_DRM, 53, "54.0"),
+        ("correlation-shift", Study("extensions/search-dsprites", methods="drm"), 53, "56.5"),
+    ],
+)
+def test_the_primary_estimate_leads_even_when_it_is_the_lowest(chapter, primary, percent, mean):
+    fill(primary, percent)
+    outputs = read(chapter, methods="erm,drm")
+    (answer,) = sentences(outputs, kind="answer")
+    assert next(number for number in numbers(answer) if number != "-90") == mean
+    assert re.search(rf"(?m)^Published,.*\n.*\(primary\).*?,{mean} ±", text_of(outputs))
+
+
+def test_frozen_features_of_pacs_are_no_part_of_the_answer_on_diversity_shift():
+    before = sentences(read("domainbed", methods="erm,drm"), kind="answer", holds=True)
+    fill(Study("drm/pacs", methods="drm"), 5)
+    assert before
+    assert sentences(read("domainbed", methods="erm,drm"), kind="answer", holds=True) == before
+
+
+@pytest.mark.parametrize(("chapter", "dataset"), [("correlation-shift", "3dshapes"), ("domainbed", "vlcs")])
+def test_an_unrun_table_is_shown_at_the_scale_of_the_commands_above_it(chapter, dataset):
+    tables = [output.data.get("text/plain", "") for output in read(chapter, methods="erm")]
+    (unrun,) = (text for text in tables if text.startswith(f"drm/{dataset}"))
+    assert re.findall(r"--scale (\w+)", unrun) == ["paper"]
 
 
 def test_pictures_are_not_set_beside_the_accuracy_of_another_checkpoint():
