@@ -6,6 +6,7 @@ parts:
       - file: book/runs/discrepancies
       - file: book/runs/why-drm
       - file: book/runs/balancing
+      - file: book/runs/real-shortcuts
       - file: book/runs/why-matchdg
       - file: book/runs/crossover
       - file: book/choosing

@@ -5,11 +5,11 @@ them, and so were the goals by which ``notebooks/real-shortcuts.ipynb`` judges t
 
 - A method's share of a problem's gap is its mean held-out accuracy less logistic regression's, divided by
   group-weighted logistic regression's less logistic regression's. Shares are not clipped. Their average gives
-  each problem of ``WITH_SHORTCUT`` the same weight, and leaves out any whose gap is under ``LEAST_GAP``.
-- DRM-linear's average share must reach ``GOAL_SHARE``, and be larger than XRM's. XRM's share of the networks'
+  each problem of ``WITH_SHORTCUT`` the same weight, and leaves out any whose gap is under 2 points.
+- DRM-linear's average share must reach 80%, and be larger than XRM's. XRM's share of the networks'
   own gap, from ERM to group balancing, is shown beside that.
 - In every column of ``WITHOUT_SHORTCUT`` and ``EVERY_DOMAIN``, DRM-linear's mean accuracy must be no more
-  than ``MOST_LOSS`` below logistic regression's.
+  than 1 point below logistic regression's.
 """
 
 from dataclasses import replace
@@ -29,9 +29,6 @@ from dgrepro.experiments.linear_methods import (
 )
 from dgrepro.experiments.search import SMALL_IMAGES, Hyper, power
 from dgrepro.spec import Part, domainbed
-
-GOAL_SHARE = 0.8
-LEAST_GAP, MOST_LOSS = 2.0, 1.0  # in points
 
 _SEEDS, _STEPS, _BATCH, _SIDE = 10, 401, 128, 128
 _XRM_DRAWS = 6  # in each of its two phases, for every seed

@@ -34,6 +34,7 @@ CHAPTERS = {
     "domainbed": ON_DIGITS,
     "why-drm": ON_DIGITS,
     "balancing": {"methods": "erm,drm-offset", "datasets": "colored-mnist"},
+    "real-shortcuts": {"methods": "logistic,drm-linear,erm", "datasets": "heart-disease"},
     "crossover": {"methods": "erm,matchdg", "datasets": "colored-mnist"},
     "slab": {"methods": "erm,pooled-erm"},
     "rotations": {"methods": "erm,matchdg", "datasets": "turned-mnist", "held_out": "30/45"},
