@@ -232,8 +232,15 @@ def legend() -> None:
     figure, handles = pyplot.gcf(), _legend_handles()
     for old in filter(None, [*figure.legends, *(ax.get_legend() for ax in figure.axes)]):
         old.remove()
-    if handles:
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)
+    if not handles:
+        return
+    for columns in (4, 3, 2, 1):  # as many as the figure has room for
+        drawn = figure.legend(
+            handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False
+        )
+        if columns == 1 or drawn.get_window_extent().width <= figure.bbox.width:
+            return
+        drawn.remove()
 
 
 def fit_to_a_phone() -> None:
@@ -255,11 +262,10 @@ def fit_to_a_phone() -> None:
         sharing_rows = len(set(axes) & set(ax.get_shared_y_axes().get_siblings(ax)))
         height += _wrap_row_labels(ax) * sharing_rows
         _thin_column_labels(ax)
-    if figure.legends and (handles := _legend_handles()):
-        figure.legends.clear()
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=2, frameon=False)
-        height += 0.1 * len(handles)
-    figure.set_size_inches(min(width, _PHONE), height)
+    entries = len(_legend_handles()) if figure.legends else 0
+    figure.set_size_inches(min(width, _PHONE), height + 0.1 * entries)
+    if entries:
+        legend()
 
 
 def _wrap_row_labels(ax: Axes) -> float:

@@ -79,3 +79,14 @@ def test_a_readers_own_figure_is_drawn_for_a_phone_too(draw):
     plot.fit_to_a_phone()
     (figure := pyplot.gcf()).canvas.draw()
     assert figure.get_figwidth() == 5
+
+
+def test_a_legend_of_long_names_fits_the_figure_wide_and_narrow():
+    (ax,) = plot.panels()
+    for number in range(4):
+        ax.plot([0, number], label=f"training-domain validation of seed {number}")
+    for draw in (plot.legend, plot.fit_to_a_phone):
+        draw()
+        (legend,) = ax.figure.legends
+        assert len(legend.get_texts()) == 4
+        assert legend.get_window_extent().width <= ax.figure.bbox.width
