@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any
 
 from dgrepro.analysis.cells import Cell
-from dgrepro.analysis.render import name_cells, note_lines, search_size
+from dgrepro.analysis.render import listed, name_cells, note_lines, search_size
 from dgrepro.analysis.stats import UNCHANGED
+from dgrepro.errors import counted
 from dgrepro.experiments import ScaleConfig
 from dgrepro.experiments.robustdg_methods import PHASE_1
-from dgrepro.published import CAVEATS, SPREADS, Figure, RowAverage, of_table, row_averages
+from dgrepro.published import CAVEATS, SOURCES, SPREADS, Figure, RowAverage, cited, of_table, row_averages
 from dgrepro.runs.plan import draws_of, seeds_of
 from dgrepro.runs.study import Study, cards_of, config_of, declaration
 from dgrepro.selection import RULES
@@ -18,47 +19,54 @@ from dgrepro.spec import Part
 
 SMOKE = "Smoke scale only shows that the code runs. These numbers are not findings."
 INTERVAL = "the mean over seeds ± its 95% Student t interval"
-_MATCH_METRICS = "Overlaps in percent, and ranks counted from 0, where lower is better"
-# The options whose names do not explain themselves.
+REDUCED = "This table is reduced from the published protocol, so its cells are not judged."
+DRAWS = "A draw is one hyperparameter configuration that a seed tries."
+# How a sentence names an option's value.
 _OPTION_WORDS = {
-    "rows": "training images a domain",
-    "turned_at": "image side when rotated",
-    "font_stride": "step between the fonts used",
+    "rows": "{} training images in each domain",
+    "turned_at": "rotation at {} px",
+    "font_stride": "one font in every {}",
     "grid": "a coarser grid of images",
-    "size": "image side",
-    "width": "network width",
-    "trunk": "frozen backbone",
-    "checkpoint_every": "steps between checkpoints",
-    "batch_size": "batch from each domain",
+    "size": "images of {} px",
+    "width": "a network width of {}",
+    "trunk": "the frozen backbone {}",
+    "steps": "{} steps",
+    "epochs": "{} epochs",
+    "checkpoint_every": "a checkpoint every {} steps",
+    "batch_size": "batches of {} from each domain",
+    "candidates": "{} candidate matches",
 }
 
 
 def title(study: Study, cells: Sequence[Cell]) -> str:
     """The experiment, where it was published, its scale, and whether the user has changed it."""
     experiment = declaration(study)
-    paper = {"drm": "the DRM paper", "matchdg": "the MatchDG report"}.get(experiment.paper)
-    origin = f" (Table {experiment.table} of {paper})" if paper and experiment.table else ""
+    origin = ""
+    if experiment.paper and experiment.table:
+        source, *_ = SOURCES[experiment.paper].values()
+        origin = f" (Table {experiment.table} of {cited(source)})"
     changed = ", changed" if any(cell.changed for cell in cells) else ""
     return f"{experiment.title}{origin}, {study.scale} scale{changed}"
 
 
-def legend(cells: Sequence[Cell], format: str) -> list[str]:
+def legend(cells: Sequence[Cell], format: str, *more: str) -> list[str]:
     """How to read an entry: ours, the published figures in brackets, and their verdicts."""
-    metric = "Accuracy in percent" if cells[0].metric == "accuracy" else _MATCH_METRICS
-    lines = [f"{metric}: {INTERVAL}."]
+    if cells[0].metric == "accuracy":
+        lines = [f"Each entry is an accuracy in percent: {INTERVAL}."]
+    else:
+        lines = [f"Each entry is {INTERVAL}. Overlaps are in percent. Ranks start at 0, and lower is better."]
     figures = [figure for cell in cells for figure in cell.published]
-    sources = ", then the ".join(dict.fromkeys(figure.source for figure in figures))
-    if sources and format == "html":  # the other formats leave the printed spreads out, to stay narrow
-        lines.append(f"In brackets: the {sources}, as printed.")
-        if kinds := [words for kind, words in SPREADS.items() if any(f.spread_kind == kind for f in figures)]:
-            lines.append(f"Where its kind is known, a printed ± is {' or '.join(kinds)}, not a 95% interval.")
-    elif sources:
-        lines.append(f"In brackets: the {sources}.")
+    if sources := ", and then of ".join(dict.fromkeys(cited(figure.source) for figure in figures)):
+        lines.append(f"The figures in brackets are those of {sources}.")
+    kinds = [words for kind, words in SPREADS.items() if any(f.spread_kind == kind for f in figures)]
+    if kinds and format == "html":  # the other formats leave the printed spreads out, to stay narrow
+        lines.append(f"Where its kind is known, a published ± is {' or '.join(kinds)}, not a 95% interval.")
     if format != "latex" and any(within(cell, figure) for cell in cells for figure in cell.published):
         lines.append(
-            "Consistent is not agreement: the interval of ours minus theirs, which counts both spreads, "
-            "includes 0, but puts us only within the stated number of points."
+            "Consistent is weaker than reproduced: the 95% interval of our mean minus theirs includes 0, but "
+            "the two could still be as far apart as the stated number of points."
         )
+    lines += more
     return [" ".join(lines)] if format == "html" else lines
 
 
@@ -74,7 +82,7 @@ def search_sentence(cells: Sequence[Cell]) -> list[str]:
     seeds, draws = size.split(" × ")
     seed_noun = "seed" if seeds == "1" else "seeds"
     draw_noun = "configuration" if draws == "1" else "configurations"
-    return [f"{seeds} {seed_noun}, with {draws} hyperparameter {draw_noun} a seed."]
+    return [f"The results rest on {seeds} {seed_noun}, each with {draws} hyperparameter {draw_noun}."]
 
 
 def selection_sentences(cells: Sequence[Cell]) -> list[str]:
@@ -83,7 +91,9 @@ def selection_sentences(cells: Sequence[Cell]) -> list[str]:
     for rule, words in RULES.items():
         if selected := [cell for cell in cells if cell.selection == rule]:
             rows = name_cells(selected, among=cells)
-            lines.append(f"Selection for {rows}: {words}." if rows else f"Selection: {words}.")
+            lines.append(
+                f"For {rows}, model selection uses {words}." if rows else f"Model selection uses {words}."
+            )
     return lines
 
 
@@ -92,13 +102,13 @@ def change_sentence(cells: Sequence[Cell]) -> list[str]:
     if not any(cell.changed for cell in cells):
         return []
     return [
-        "A row with changes in parentheses is another experiment than the published one, and is not judged. "
-        "The unchanged row stands above it."
+        "A row with changes in parentheses is a different experiment from the published one, and is not "
+        "judged. The unchanged row stands above it."
     ]
 
 
-def caption(study: Study, cells: Sequence[Cell], origins: Sequence[str]) -> list[str]:
-    """All that qualifies a table's numbers. ``origins`` says whose records they are."""
+def caption(study: Study, cells: Sequence[Cell], on_store: Sequence[str]) -> list[str]:
+    """All that qualifies a table's numbers. ``on_store`` says whose records they are, and what is missing."""
     ours = [cell for cell in cells if not cell.quoted]
     unchanged = [cell for cell in ours if not cell.changed]  # a changed row has its twin's selection rule
     lines = [*change_sentence(ours), *selection_sentences(unchanged), *_scale_sentence(study, ours)]
@@ -108,8 +118,8 @@ def caption(study: Study, cells: Sequence[Cell], origins: Sequence[str]) -> list
         *_unfinished(study, ours),
         *unequal_searches(ours),
         *_shared_seeds(ours),
-        *origins,
         *precisions(ours),
+        *on_store,
     ]
     lines += [*note_lines(ours), *_quotations(cells)]
     lines += dict.fromkeys(line for cell in cells for line in slips(study, cell))
@@ -121,7 +131,8 @@ def slips(study: Study, cell: Cell) -> list[str]:
     """A warning, if the cell's printed row misses its own average. Verdicts still take the row as printed."""
     experiment, dataset = declaration(study), config_of(study).dataset.name
     return [
-        f"The {row.figure.source}, or our copy of it, may have a slip in the row for {cell.label}. {row}"
+        f"The table of {cited(row.figure.source)}, or our copy of it, may have a slip in the row for "
+        f"{cell.label}. {row}"
         for row in _missed_averages(experiment.paper, experiment.table, dataset)
         if cell.published and row.figure.method == cell.method.removesuffix(UNCHANGED)
     ]
@@ -150,7 +161,9 @@ def _quotations(cells: Sequence[Cell]) -> list[str]:
     lines = []
     for (source, origin), quoted in quoting.items():
         rows = name_cells(quoted, among=cells, whole_rows=True)
-        lines.append(f"The {source} took its figures{f' for {rows}' if rows else ''} from {origin}.")
+        lines.append(
+            f"The figures of {cited(source)}{f' for {rows}' if rows else ''} are quoted from {origin}."
+        )
     return lines
 
 
@@ -163,11 +176,11 @@ def _unfinished(study: Study, cells: Sequence[Cell]) -> list[str]:
     if study.scale == "smoke" or not short:
         return []
     (usual, _), *unusual = Counter(declared.values()).most_common()
-    sizes = ["{} × {}".format(*usual)]
+    sizes = [_size_words(*usual)]
     for size, _ in unusual:
         labels = [card.label for card in cards_of(study.unchanged) if declared[card.name] == size]
-        sizes.append("{} × {} for {}".format(*size, ", ".join(labels)))
-    return [f"Not every run is recorded: the table's declared seeds × draws is {', and '.join(sizes)}."]
+        sizes.append(f"{_size_words(*size)} for {listed(labels)}")
+    return [f"Not every run is recorded yet. The table declares {', and '.join(sizes)}."]
 
 
 def unequal_searches(cells: Sequence[Cell]) -> list[str]:
@@ -176,7 +189,7 @@ def unequal_searches(cells: Sequence[Cell]) -> list[str]:
     lines = []
     for (seeds, draws), _ in Counter(map(_size, filled)).most_common()[1:]:
         rows = name_cells([cell for cell in filled if _size(cell) == (seeds, draws)], among=cells)
-        lines.append(f"Unlike the other cells, seeds × draws is {seeds} × {draws} for {rows}.")
+        lines.append(f"Unlike the other cells, those of {rows} have {_size_words(seeds, draws)}.")
     return lines
 
 
@@ -184,8 +197,8 @@ def _shared_seeds(cells: Sequence[Cell]) -> list[str]:
     if len({frozenset(cell.values) for cell in cells if cell.values}) < 2:
         return []
     return [
-        "An average or a paired gap takes only the seeds that its cells share, so it may differ from what "
-        "their means give."
+        "An average or a paired gap uses only the seeds that its cells share, so it may differ from the "
+        "average or the difference of their means."
     ]
 
 
@@ -193,17 +206,21 @@ def _size(cell: Cell) -> tuple[int, int]:
     return len(cell.values), cell.draws
 
 
+def _size_words(seeds: int, draws: int) -> str:
+    return f"{counted(seeds, 'seed')} × {counted(draws, 'draw')}"
+
+
 def _scale_sentence(study: Study, cells: Sequence[Cell]) -> list[str]:
     if study.scale == "smoke":
         return [SMOKE]
     if reductions := _reductions(study.unchanged, cells):
-        full = "the published protocol, and so not judged" if declaration(study).table else "paper scale"
-        sentences = [f"Reduced from {full}: {'; '.join(reductions)}."]
+        opening = REDUCED if declaration(study).table else "This table is reduced from its full size."
+        sentences = [f"{opening} It uses {listed(reductions)}."]
         if study.changes:
             sentences.append("That describes the unchanged rows; the others differ further, as labelled.")
         return sentences
     if any(cell.values and cell.published and not cell.whole for cell in cells):
-        return ["Cells short of the published search, or on other data, are shown and not judged."]
+        return ["A cell that lacks the published search, or used other data, is shown but not judged."]
     return []
 
 
@@ -220,28 +237,35 @@ def _reductions(study: Study, cells: Sequence[Cell]) -> list[str]:
     for name, hyper in ours.space.items():
         if name not in theirs.space:
             continue
-        words, published = _OPTION_WORDS.get(name, name), theirs.space[name]
+        words, published = _option_words(name, hyper.default), theirs.space[name]
         if hyper.draw is None and published.draw is not None:
-            changes.append(f"{words} fixed at {hyper.default}")
+            changes.append(f"{words} instead of a searched value")
         elif hyper.default != published.default and not ours.searched:
-            changes.append(f"{words} {hyper.default} instead of {published.default}")
+            changes.append(f"{words} instead of {published.default}")
     their_draws = sorted({theirs.draws_of(card.name) for card in cards_of(study)})
     our_draws = sorted({cell.draws for cell in cells if cell.values}) or [study.draws or ours.draws]
     if our_draws != their_draws:
-        counts = (" or ".join(map(str, draws)) for draws in (our_draws, their_draws))
-        changes.append("hyperparameter configurations (draws) {} instead of {}".format(*counts))
+        our_count, their_count = (" or ".join(map(str, draws)) for draws in (our_draws, their_draws))
+        noun = "configuration" if our_count == "1" else "configurations"
+        changes.append(f"{our_count} hyperparameter {noun} instead of {their_count}")
     return changes
 
 
+def _option_words(name: str, value: object) -> str:
+    if name in _OPTION_WORDS:
+        return _OPTION_WORDS[name].format(value)
+    words = name.replace("_", " ")
+    return words if value is True else f"{words} {value}"
+
+
 def _part_changes(kind: str, ours: Part, theirs: Part) -> list[str]:
-    changes = [f"{kind} {ours.name} instead of {theirs.name}"] if ours.name != theirs.name else []
+    changes = [f"the {kind} {ours.name} instead of {theirs.name}"] if ours.name != theirs.name else []
     for name, value in ours.options.items():
         if name == "trimmed":  # it saves time, and changes no result
             continue
         if theirs.options.get(name) != value and (ours.name == theirs.name or isinstance(value, str)):
             instead = f" instead of {theirs.options[name]}" if name in theirs.options else ""
-            words = _OPTION_WORDS.get(name, name.replace("_", " "))
-            changes.append(words if value is True else f"{words} {value}{instead}")
+            changes.append(_option_words(name, value) + instead)
     return changes
 
 
@@ -252,7 +276,7 @@ def _phase_1_changes(ours: ScaleConfig, theirs: ScaleConfig) -> list[str]:
 
     published = options(theirs)
     return [
-        f"phase 1's {name.replace('_', ' ')} {value} instead of {published[name]}"
+        f"{_option_words(name, value)} instead of {published[name]} in phase 1"
         for name, value in options(ours).items()
         if published.get(name, value) != value
     ]

@@ -4,11 +4,13 @@ import csv
 import io
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from operator import attrgetter
+from typing import Any
 
 from tabulate import tabulate
 
@@ -36,6 +38,20 @@ class Grid:
     title: str
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+
+
+class Printable(ABC):
+    """A table that shows its text when it is printed, or left last in a cell of a plain console."""
+
+    @abstractmethod
+    def render(self, format: str = "text") -> str:
+        """Write the table out, with its caption."""
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))  # a dataclass's own repr would spell out every record
 
 
 def lay_out(

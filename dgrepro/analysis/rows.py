@@ -41,13 +41,14 @@ TEST_BATCH_NOTE = (
     "batch norm uses the statistics of the test batch, as in the authors' code, and so looks at test inputs"
 )
 EARLY_PENALTY_NOTE = (
-    "its penalty jumps to full weight before the first trained checkpoint, so selection cannot fall back on "
-    "a model from before the jump"
+    "the penalty jumps to full weight before the first trained checkpoint, so model selection cannot fall "
+    "back on a model from before the jump"
 )
-_EARLY_NOTE = "in one seed or more, selection picked a checkpoint from before its penalty reaches full weight"
+NO_RECORDS = "there are no records yet"
+_EARLY_NOTE = "in at least one seed, the selected checkpoint comes before its penalty reaches full weight"
 _RETRAINED_NOTE = (
-    "scored in a second training of its base method's run, with other rounding, so its gap to that row "
-    "includes the difference between the two trainings"
+    "this row was scored in a second training of its base method's run, which rounded differently, so its "
+    "gap to that method includes the difference between the two trainings"
 )
 
 
@@ -62,7 +63,7 @@ def cells_of(study: Study, store: Store) -> list[Cell]:
     if study.methods is None and study.selection is None:
         cells += _quoted_rows(study, list(dict.fromkeys(c.setting for c in cells)))
     if copies := _mixed_copies(cells, config_of(study).dataset != config_of(unchanged).dataset):
-        mixed = f"its records come from different copies of the data or weights ({', '.join(copies)})"
+        mixed = f"the records come from different copies of the data or weights ({', '.join(copies)})"
         cells = [replace(c, whole=False, notes=(*c.notes, mixed)) if c.values else c for c in cells]
     return cells
 
@@ -86,7 +87,7 @@ def cell(study: Study, card: MethodCard, column: TableColumn, store: Store) -> C
     records = tuple({spec.id: _find(store, spec) for spec in specs}.values())
     notes = _notes_on_runs(study, card, records) if searches else [_why_empty(study, card, reason)]
     if diverged := len(searches) - len(chosen) - len(damage):
-        notes.append(f"{diverged} of {len(searches)} seeds have no result, for want of a finite checkpoint")
+        notes.append(f"{diverged} of {len(searches)} seeds diverged before any usable checkpoint")
     notes += damage + _notes_on_choices(study, card, column, list(chosen.values()), store)
 
     draws = min(size, draws_of(study, card))
@@ -234,11 +235,13 @@ def _has_other_protocol(study: Study, card: MethodCard) -> bool:
 
 def _why_empty(study: Study, card: MethodCard, reason: str | None) -> str:
     if not reason:
-        return f"no record yet; to fill it: {study.command}"
+        return f"{NO_RECORDS}; to fill it: {study.command}"
     if declaration(study).table and not card.set_by_user:
         full = replace(study.unchanged, scale="paper", methods=(card.name,))
         if not why_not(full, card):
-            return f"{reason}; to fill it: {full.command}"
+            if all(why_not(study, row) for row in cards_of(study)):
+                return f"{reason}; to fill it: {full.command}"
+            return f"{reason}, so it runs only at paper scale"  # a table gives one command, at its own scale
     return reason
 
 
@@ -284,18 +287,20 @@ def _notes_on_runs(study: Study, card: MethodCard, records: Sequence[Record]) ->
     if diverged := sum(record.diverged for record in records):
         notes.append(f"{diverged} of {len(records)} runs diverged")
     if _has_other_protocol(study, card):
-        notes.append("not judged, since the published figure has its own paper's search and schedule")
+        notes.append("this row is not judged, since its figure used its own paper's search and schedule")
     if study.scale != "smoke" and records and all(map(_penalised_at_once, records)):
         notes.append(EARLY_PENALTY_NOTE)
     by_id = {record.spec.id: record for record in records}
     for first_stages, winner in {(r.spec.first_stage, r.winner) for r in records if r.winner}:
         if first_stage_winner([by_id[run] for run in first_stages]).spec.id != winner:
             notes.append(
-                "its first stage was trained again since, with another winner; --fresh makes them agree"
+                "the first stage has since been retrained, with another winner; --fresh makes them agree"
             )
             break
     alterations = {record.provenance.get("altered") for record in records}
-    return notes + [f"not the official data: {text}" for text in sorted(filter(None, alterations))]
+    return notes + [
+        f"these runs did not use the official data ({text})" for text in sorted(filter(None, alterations))
+    ]
 
 
 def _mixed_copies(cells: Iterable[Cell], data_changed: bool) -> list[str]:

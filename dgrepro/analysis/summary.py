@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any
 from dgrepro.analysis import captions
 from dgrepro.analysis.cells import Cell, all_notes, average, grouped, worst
 from dgrepro.analysis.frames import published_frame, score_frame
-from dgrepro.analysis.render import FORMATS, Grid, Html, as_csv, as_html, lay_out, note_lines, render
+from dgrepro.analysis.render import (
+    FORMATS,
+    Grid,
+    Html,
+    Printable,
+    as_csv,
+    as_html,
+    lay_out,
+    note_lines,
+    render,
+)
 from dgrepro.analysis.stats import UNCHANGED
 from dgrepro.analysis.table import CSV_COLUMNS, Table, csv_row, entry, table
 from dgrepro.data.registry import DATASETS
@@ -28,12 +38,12 @@ if TYPE_CHECKING:
 
 _SCALE_NOTES = {
     "smoke": captions.SMOKE,
-    "laptop": "Reduced from the published protocol, and so not judged. Each data set's own table says how.",
+    "laptop": f"{captions.REDUCED} Each data set's own table lists the changes.",
 }
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Printable):
     """Table 1 or 2 of the DRM paper, ours beside theirs. Print it, or leave it last in a notebook cell.
 
     Attributes:
@@ -79,14 +89,8 @@ class Summary:
         """
         return published_frame(self.cells)
 
-    def __str__(self) -> str:
-        return self.render()
-
     def _repr_html_(self) -> str:
-        return as_html(_grid(self, "html"), self.render("csv"))
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
+        return as_html(_grid(self, "html"), self.render("csv"), self.name)
 
 
 def summary_table(name: str, store: Store | None = None, **choices: Any) -> Summary:
@@ -153,7 +157,9 @@ def _over_datasets(row: Sequence[Cell]) -> Cell:
     if mean.values:
         return replace(mean, notes=all_notes(row))
     missing = ", ".join(cell.dataset for cell in row if not cell.values)
-    return replace(mean, draws=0, notes=(f"needs every data set, and lacks {missing or 'a common seed'}",))
+    return replace(
+        mean, draws=0, notes=(f"this mean needs every data set, and lacks {missing or 'a common seed'}",)
+    )
 
 
 def _beside_paper(cell: Cell, table_number: str) -> Cell:
@@ -205,11 +211,15 @@ def _notes(summary: Summary, format: str) -> list[str]:
             "only the seeds that they all have."
         )
     else:
-        lines.append("A cell needs a result on every held-out domain. The worst has the lowest mean.")
+        lines.append(
+            "A cell needs a result on every held-out domain. The worst is that with the lowest mean."
+        )
     if study.selection:
-        lines.append(f"Selection: {RULES[study.selection]}.")
+        lines.append(f"Model selection uses {RULES[study.selection]}.")
     else:
-        lines.append("Selection: training-domain validation, which for DRM is balanced by its stage 1.")
+        lines.append(
+            "Model selection uses training-domain validation, which for DRM is balanced by its stage 1."
+        )
     if study.scale in _SCALE_NOTES:
         lines.append(_SCALE_NOTES[str(study.scale)])
 
@@ -225,7 +235,8 @@ def _notes(summary: Summary, format: str) -> list[str]:
         awaits_change = detailed.study.changes and not any(cell.changed for cell in filled)
         if format != "latex" and (awaits_change or not filled):
             missing = "changed result" if filled else "result"
-            lines.append(f"{title} has no {missing} yet; to fill it: {detailed.study.command}")
+            cost = f", and lacks {detailed.cost}" if detailed.cost else ""
+            lines.append(f"{title} has no {missing} yet{cost}; to fill it: {detailed.study.command}")
         for row in grouped(own, attrgetter("label")).values():
             results.append(replace(row[0], setting=title, notes=all_notes(c for c in row if c.values)))
     return [*lines, *captions.precisions(cells), *note_lines(results)]

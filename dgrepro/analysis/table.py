@@ -4,15 +4,25 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from dgrepro.analysis import captions
-from dgrepro.analysis.cells import UNJUDGED, Cell, first_stage, hparams_of
-from dgrepro.analysis.render import FORMATS, Grid, Html, as_csv, as_html, lay_out, render, search_size
-from dgrepro.analysis.rows import cells_of
+from dgrepro.analysis.cells import UNJUDGED, Cell, all_notes, first_stage, hparams_of
+from dgrepro.analysis.render import (
+    FORMATS,
+    Grid,
+    Html,
+    Printable,
+    as_csv,
+    as_html,
+    lay_out,
+    render,
+    search_size,
+)
+from dgrepro.analysis.rows import NO_RECORDS, cells_of
 from dgrepro.analysis.stats import Estimate, estimate, gap_by_seed
 from dgrepro.errors import check_name
 from dgrepro.published import SPREADS
+from dgrepro.runs.cost import cost_to_fill
 from dgrepro.runs.store import Store, store_or_default
 from dgrepro.runs.study import Study, check_study, config_of, declaration
 
@@ -23,18 +33,20 @@ CSV_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Printable):
     """Our results beside the published ones. Print it, or leave it last in a notebook cell.
 
     Attributes:
         study: What it shows.
         cells: Its cells, row by row.
         origins: A sentence on whose records they are, if some are yours and some are shipped.
+        cost: The number of runs that its empty cells need, with their time if records can tell it.
     """
 
     study: Study
     cells: tuple[Cell, ...] = field(repr=False)
     origins: tuple[str, ...] = field(default=(), repr=False)
+    cost: str = field(default="", repr=False)
 
     @property
     def methods(self) -> list[str]:
@@ -93,14 +105,8 @@ class Table:
         """
         return render_tables([self], format)
 
-    def __str__(self) -> str:
-        return self.render()
-
     def _repr_html_(self) -> str:
         return as_html(_grid(self, "html"), self.render("csv"), self.study.experiment)
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))  # the dataclass's own repr would spell out every record
 
 
 def table(study: Study, store: Store | None = None) -> Table:
@@ -129,7 +135,13 @@ def table(study: Study, store: Store | None = None) -> Table:
     records = {record.spec.id: record for cell in cells for record in cell.records}.values()
     own = sum(map(store.owns, records))
     origins = f"Your store has {own} of the {len(records)} records, and the rest are shipped."
-    return Table(study, tuple(cells), (origins,) if 0 < own < len(records) else ())
+    is_unrun = any(note.startswith(NO_RECORDS) for note in all_notes(cells))
+    return Table(
+        study,
+        tuple(cells),
+        origins=(origins,) if 0 < own < len(records) else (),
+        cost=cost_to_fill(study, store) if is_unrun else "",
+    )
 
 
 def render_tables(tables: Sequence[Table], format: str) -> str:
@@ -144,13 +156,14 @@ def _grid(table: Table, format: str) -> Grid:
     title = captions.title(study, cells)
     rows = lay_out(cells, partial(entry, format=format), more={"seeds × draws": search_size})
     if format == "latex":  # a paper's caption must stand alone, and its readers have no store to fill
-        notes = [line.partition("; to fill it:")[0] for line in captions.caption(study, cells, origins=())]
+        notes = [line.partition("; to fill it:")[0] for line in captions.caption(study, cells, on_store=())]
         notes = [*captions.search_sentence(cells), *notes]
     else:
-        notes = captions.caption(study, cells, table.origins)
+        cost = [f"The table lacks {table.cost}."] if table.cost else []
+        notes = captions.caption(study, cells, [*table.origins, *cost])
     if format == "text":
         title = f"{study.experiment}: {title}"
-    return Grid(title, rows, [*captions.legend(cells, format), *notes])
+    return Grid(title, rows, [*captions.legend(cells, format, captions.DRAWS), *notes])
 
 
 def entry(cell: Cell, format: str) -> str:

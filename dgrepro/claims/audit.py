@@ -1,14 +1,15 @@
 """The papers against themselves. The checks know of no slip in advance, and allow for all rounding."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby
 from math import prod
 from operator import attrgetter
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from dgrepro.analysis.render import as_csv, wrapped
+from dgrepro.analysis.cells import grouped
+from dgrepro.analysis.render import as_csv, listed, wrapped
 from dgrepro.claims.grammar import dataset_title, method_label
 from dgrepro.claims.printed import combined
 from dgrepro.errors import check_name
@@ -21,8 +22,8 @@ from dgrepro.published import (
     Figure,
     Quote,
     all_figures,
+    cited,
     domain_cells,
-    grouped,
     quotes,
     row_averages,
 )
@@ -36,7 +37,7 @@ CHECKS = {
     "average": "Averages against their cells",
     "summary": "Summary tables against the detailed ones",
     "spread": "An average's spread against its cells' spreads",
-    "repeat": "Runs of cells repeated between rows",
+    "repeat": "Neighbouring cells repeated between rows",
     "twice": "One setting printed twice",
     "prose": "Numbers in the prose against the tables",
 }
@@ -52,9 +53,10 @@ _FAIRNESS = (
 
 
 def audit() -> "DataFrame":
-    """A row for each check of a paper against itself, the largest gap first.
+    """Check each paper's printed numbers against each other.
 
     Returns:
+        A row for each check, with the largest gap first.
         The ``check`` is ``average``, ``summary``, ``spread``, ``repeat``, ``twice`` or ``prose``. Its
         ``source``, ``place`` and ``subject``, and the ``methods`` whose cells it checks, separated by commas.
         The ``finding`` says what is printed and what it was compared with, ``gap`` how far apart they are (0
@@ -140,8 +142,8 @@ def spreads(figures: Sequence[Figure]) -> Iterator[Row]:
         gap = max(least - spread, spread - most, 0.0)
         allowed = (average.spread_step + fmean(f.spread_step for f in cells)) / 2
         words = (
-            f"The average's spread is printed as {average.spread_text}. Its cells have "
-            f"{', '.join(f.spread_text for f in cells)}, which allow {least:.2f} to {most:.2f}."
+            f"The average's spread is printed as {average.spread_text}. The spreads of its cells are "
+            f"{listed(f.spread_text for f in cells)}, so it should lie between {least:.2f} and {most:.2f}."
         )
         yield _check("spread", [average, cells[0]], words, gap <= allowed + SLACK, gap)
 
@@ -149,9 +151,9 @@ def spreads(figures: Sequence[Figure]) -> Iterator[Row]:
 def repeats(figures: Sequence[Figure]) -> Iterator[Row]:
     """Rows should not share neighbouring cells, spreads and all, more closely than their noise allows."""
     # An average without a spread only follows from the cells beside it.
-    for cells in grouped((f for f in figures if f.setting != AVERAGE or f.spread_text), "source", "table"):
+    for cells in _sharing((f for f in figures if f.setting != AVERAGE or f.spread_text), "source", "table"):
         columns = list(dict.fromkeys((f.dataset, f.setting) for f in cells))
-        rows = [{(f.dataset, f.setting): f for f in row} for row in grouped(cells, "method")]
+        rows = [{(f.dataset, f.setting): f for f in row} for row in _sharing(cells, "method")]
         runs: dict[tuple[object, ...], dict[str, list[Figure]]] = {}
         for a, b in combinations(rows, 2):
             alike = {c for c in a.keys() & b.keys() if (a[c].mean, a[c].spread) == (b[c].mean, b[c].spread)}
@@ -164,7 +166,7 @@ def repeats(figures: Sequence[Figure]) -> Iterator[Row]:
 
 def duplicates(figures: Sequence[Figure]) -> Iterator[Row]:
     """A setting should have one result in a paper, and a quoted row be the same in every paper."""
-    for group in grouped(figures, "dataset", "method", "setting", "metric"):
+    for group in _sharing(figures, "dataset", "method", "setting", "metric"):
         for a, b in combinations(group, 2):
             if a.source != b.source:
                 if a.table == b.table and a.quoted_from and b.quoted_from:
@@ -190,10 +192,15 @@ def sentences(figures: Sequence[Figure], said: Sequence[Quote]) -> Iterator[Row]
         yield where | checked | {"passes": "", "stake": "" if best["fits"] else "number"}
 
 
+def _sharing(figures: Iterable[Figure], *fields: str) -> list[list[Figure]]:
+    """The figures that share the given fields, in the order in which they are printed."""
+    return list(grouped(figures, attrgetter(*fields)).values())
+
+
 def _summed_up(figures: Sequence[Figure], setting: str) -> Iterator[tuple[Figure, list[Figure]]]:
     """Each figure of a summary's column, with the detailed row behind it."""
-    for row in grouped(figures, "source", "dataset", "method"):
-        for cells in grouped(domain_cells(row, row[0].dataset), "table"):
+    for row in _sharing(figures, "source", "dataset", "method"):
+        for cells in _sharing(domain_cells(row, row[0].dataset), "table"):
             network = NETWORKS.get((cells[0].source, cells[0].table))
             yield from (
                 (f, cells)
@@ -212,11 +219,11 @@ def _apart(a: Figure, b: Figure) -> tuple[bool, float]:
 
 def _same(figures: Sequence[Figure], kind: str, a: Figure, b: Figure) -> Row:
     agrees, gap = _apart(a, b)
-    other = f"Table {b.table}" if a.source == b.source else f"the {b.source}"
+    other = f"Table {b.table}" if a.source == b.source else f"the same table of {cited(b.source)}"
     words = f"Table {a.table} has {a.text} ({a.setting}), and {other} has {b.text}"
     words += "." if a.setting == b.setting else f" ({b.setting})."
     if kind == "twice" and not agrees and not (a.quoted_from or b.quoted_from):
-        words += f" As two sets of runs, they differ by {combined([(1, a), (-1, b)]):+.1f}."
+        words += f" If these are separate sets of runs, they differ by {combined([(1, a), (-1, b)]):+.1f}."
     return _weighed(_check(kind, [a, b], words, agrees, gap), figures, [a, b], b.mean)
 
 
@@ -245,7 +252,7 @@ def _repeat(rows: Sequence[Sequence[Figure]]) -> Row:
     first = rows[0]
     probability = prod(map(_coincidence, first)) ** (len(rows) - 1)
     datasets = ", ".join(dict.fromkeys(dataset_title(f.dataset) for f in first))
-    words = f"Different methods print the same: {', '.join(f'{f.text} on {f.setting}' for f in first)}."
+    words = f"These methods have identical cells: {listed(f'{f.text} on {f.setting}' for f in first)}."
     subject = f"{', '.join(method_label(row[0].method) for row in rows)} on {datasets}"
     return _check("repeat", [row[0] for row in rows], words, probability >= RARE, 0.0) | {"subject": subject}
 
@@ -284,7 +291,7 @@ def _reading(figures: Sequence[Figure], quote: Quote) -> Row:
     """One reading of a quoted number, held against its table."""
     datasets, settings = quote.datasets.split(";"), quote.settings.split(";")
     table = [f for f in figures if (f.source, f.table) == (quote.source, quote.table)]
-    columns = grouped(
+    columns = _sharing(
         (f for f in table if f.dataset in datasets and f.setting in settings), "dataset", "setting"
     )
     if len(columns) != len(datasets) * len(settings):

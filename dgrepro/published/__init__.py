@@ -1,7 +1,8 @@
 """The papers' printed numbers, as printed, slips included. They were read from text copies, not the PDFs."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import sqrt
@@ -18,7 +19,7 @@ SOURCES = {
     "matchdg": {"matchdg-report": "MatchDG report", "matchdg-icml": "ICML paper"},
 }
 CAVEATS = {
-    "ICML paper": "The ICML paper's figures come from a second-hand extract, not checked against its PDF."
+    "ICML paper": "The ICML paper's figures come from an extract that we did not check against its PDF."
 }
 SPREADS = {"population-se": "a standard error", "population-sd": "a standard deviation"}
 # Tables that have the same rows and columns, and differ in the network.
@@ -110,7 +111,7 @@ class RowAverage:
     agrees: bool
 
     def __str__(self) -> str:
-        return f"The average is printed as {self.figure.mean_text}, and its cells give {self.mean:.2f}."
+        return f"The average is printed as {self.figure.mean_text}, but its cells average {self.mean:.2f}."
 
 
 @dataclass(frozen=True)
@@ -155,12 +156,9 @@ def all_figures() -> list[Figure]:
     return [figure for paper in SOURCES for figure in figures(paper)]
 
 
-def grouped(items: Iterable[Figure], *fields: str) -> list[list[Figure]]:
-    """The figures that share the given fields, in the order in which they are printed."""
-    groups: dict[tuple[str, ...], list[Figure]] = {}
-    for figure in items:
-        groups.setdefault(tuple(getattr(figure, name) for name in fields), []).append(figure)
-    return list(groups.values())
+def cited(source: str) -> str:
+    """A source as a sentence names it."""
+    return "Jiles and Chakraborty" if source == "MatchDG report" else f"the {source}"
 
 
 @cache
@@ -185,7 +183,10 @@ def quotes() -> list[Quote]:
 
 def row_averages(items: Sequence[Figure]) -> Iterator[RowAverage]:
     """Whether each printed average is the mean of its printed row. Tables and the audit both ask."""
-    for row in grouped(items, "source", "table", "method"):
+    rows = defaultdict(list)
+    for figure in items:
+        rows[figure.source, figure.table, figure.method].append(figure)
+    for row in rows.values():
         for average in (f for f in row if f.setting == AVERAGE):
             if average.dataset == ALL:
                 cells = [f for f in row if f.setting == AVERAGE and f is not average]

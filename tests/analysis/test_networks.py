@@ -146,7 +146,7 @@ def test_it_says_when_the_record_cannot_be_repeated():
         ("smoke", ("ern", SETTING), "Did you mean 'erm'"),
         ("smoke", ("erm", "average"), "Unknown setting"),
         ("smoke", ("t3a", SETTING), "It starts from 'erm'"),
-        ("smoke", ("erm", SETTING), "no record yet; to fill it: dgrepro run"),
+        ("smoke", ("erm", SETTING), "to fill it: dgrepro run"),
         ("laptop", ("erm", SETTING, 99), "it has the seeds 0, 1"),
         ("laptop", ("erm", SETTING), "dgrepro data get mnist"),
     ],

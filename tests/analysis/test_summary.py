@@ -46,7 +46,7 @@ def test_a_missing_domain_gives_no_worst(store):
     found = summary_table(SHIFT, store, scale="smoke", methods="erm")
     assert found.scores().empty
     assert set(found.published()["verdict"]) == {"not run"}
-    assert "dSprites has no result yet; to fill it: dgrepro run drm/dsprites --scale smoke" in str(found)
+    assert re.search(r"dSprites has no .* \d+ runs.*: dgrepro run drm/dsprites --scale smoke", str(found))
 
 
 def test_the_mean_of_table_2_needs_all_seven_data_sets(store):

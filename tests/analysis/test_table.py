@@ -36,7 +36,7 @@ def test_validation_picks_the_draw_and_seeds_are_paired(store):
     assert vars(result.gap("drm", "erm", "-90%")) == pytest.approx({"mean": 50, "low": 50, "high": 50})
     assert {json.loads(line)["hparams"]["lr"] for line in chosen_hparams([result]).splitlines()} == {1e-3}
     assert result.cell("drm", "-90%").verdict == "reduced"
-    assert "image side 14 instead of 28" in " ".join(str(result).split())
+    assert "14 px instead of 28" in " ".join(str(result).split())
     assert "bfloat16" not in str(result)
 
 
@@ -50,13 +50,13 @@ def test_a_seed_counts_only_with_its_whole_search_and_an_average_only_with_every
         (2, 2),
     ]
     assert "2–3 × 2" in str(table(study, store))
-    assert "seeds × draws is 2 × 2 for ERM on -90%" in str(table(study, store))
+    assert re.search("ERM on -90% .*2 seeds × 2 draws", str(table(study, store)))
 
 
 def test_rows_that_declare_more_seeds_are_averaged_over_all_and_paired_over_the_shared_ones(store):
     study = Study(CMNIST, methods="erm,irm,coral,vrex")
     fill(store, replace(study, seeds=3), lambda spec: 0.2)
-    assert "3 × 2, and 10 × 2 for ERM" in " ".join(str(table(study, store)).split())
+    assert "10 seeds × 2 draws for ERM" in " ".join(str(table(study, store)).split())
     fill(store, replace(study, methods="erm"), lambda spec: 0.1 if spec.seed < 3 else 0.6)
     result = table(study, store)
     assert result.cell("erm", "average").estimate.mean == pytest.approx(45)
@@ -65,7 +65,7 @@ def test_rows_that_declare_more_seeds_are_averaged_over_all_and_paired_over_the_
     assert (gap["mean"], gap.seeds) == (pytest.approx(10), 3)
     for format in ("text", "markdown", "latex"):
         caption = " ".join(result.render(format).replace(r"$\times$", "×").split())
-        assert "10 × 2 for ERM" in caption
+        assert re.search("ERM have 10 seeds", caption)
         assert "only the seeds that its cells share" in caption
         assert "Not every run" not in caption
 
@@ -194,9 +194,7 @@ def test_t3a_says_when_its_run_is_not_the_one_in_erms_row(store, again, noted):
 def test_a_row_whose_printed_cells_miss_their_average_is_named(store):
     def slips(**choices):
         shown = " ".join(str(table(Study("drm/rotated-mnist", **choices), store)).split())
-        return re.findall(
-            r"may have a slip in the row for (\w+)\. The average is printed as ([\d.]+),", shown
-        )
+        return re.findall(r"slip .*? for (\w+)\. \D+([\d.]+),", shown)
 
     assert slips() == slips(methods="dann", held_out="45") == [("DANN", "97.8")]
     assert slips(methods="erm") == []
@@ -243,6 +241,13 @@ def test_a_row_that_a_scale_cannot_run_names_the_scale_that_can(store):
     assert cell.notes == ("balanced validation needs DRM's partners",)
 
 
+def test_an_unrun_table_gives_one_command_at_its_own_scale_and_its_size_in_runs(store):
+    study = Study("drm/vlcs")
+    shown = str(table(study, store))
+    assert re.findall("dgrepro run .*", shown) == [study.command]
+    assert f"lacks {len(plan(study))} runs" in shown
+
+
 def test_verdicts_on_the_slab_table(store):
     study = Study("matchdg/slab", methods="erm")
     fill(store, study, lambda spec: 0.53 + 0.01 * spec.seed)
@@ -268,7 +273,7 @@ def test_a_consistent_cell_shows_how_little_that_says(store):
     assert target.within(icml) == pytest.approx(abs(np.mean(ours) - icml.mean) + half_width)
     for shown in (result.render("markdown"), result._repr_html_()):
         assert shown.count(f"within {target.within(icml):.1f}") == 1
-        assert "Consistent is not agreement" in shown
+        assert "Consistent is" in shown
     assert "within" not in result.render("latex")
 
 

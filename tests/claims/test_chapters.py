@@ -41,7 +41,7 @@ def test_the_discrepancies_are_ranked_by_size(nothing_shipped):
 def test_without_records_the_ledger_gives_commands_and_no_verdict(nothing_shipped):
     outputs = execute("claims", scale="smoke")
     (answer,) = sentences(outputs, kind="answer", holds=False)
-    assert "0 hold and 0 fail" in answer
+    assert "reproduces 0" in answer
     assert "smoke" not in answer
     html = "".join(output.data.get("text/html", "") for output in outputs)
     assert 'id="drm-beats-erm"' in html
