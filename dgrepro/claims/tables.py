@@ -92,8 +92,8 @@ def table_verdicts(store: Store | None = None) -> "DataFrame":
     primary = {claim: judge.judgements(claim)[0] for claim in CLAIMS}
     printed = grouped((e for e in EXPERIMENTS.values() if e.table), lambda e: (e.paper, e.table))
     rows = {key: _table(experiments, primary, store) for key, experiments in printed.items()}
-    for card in SUMMARIES.values():
-        rows["drm", card.table] = _summary([rows["drm", each.table] for each in card.experiments])
+    for name, card in SUMMARIES.items():
+        rows["drm", card.table] = _summary(name, [rows["drm", each.table] for each in card.experiments])
     named = []
     for paper, table in sorted(rows, key=lambda key: (key[0], int(key[1]))):
         row = rows[paper, table]
@@ -147,7 +147,7 @@ def _table(experiments: Sequence[Experiment], primary: Mapping[Claim, Judgement]
     return row | {"protocol": protocol, "verdict": _by_claims(claims, first), "reason": _sentence(*clauses)}
 
 
-def _summary(parts: Sequence[Row]) -> Row:
+def _summary(name: str, parts: Sequence[Row]) -> Row:
     by_verdict = grouped(parts, lambda part: part["verdict"])
     if len(by_verdict) == 1:
         (verdict,) = by_verdict
@@ -159,16 +159,16 @@ def _summary(parts: Sequence[Row]) -> Row:
     if len(protocols) > 1:
         protocols = {FULL_SIZE if protocols == {FULL_SIZE, AS_PUBLISHED} else PARTLY_FULL_SIZE}
     groups = [
-        f"“{name}” on {listed(EXPERIMENTS[part['experiment']].title for part in same)}"
-        for name, same in by_verdict.items()
+        f"“{each}” on {listed(EXPERIMENTS[part['experiment']].title for part in same)}"
+        for each, same in by_verdict.items()
     ]
     return {
-        "experiment": parts[-1]["experiment"],
+        "experiment": name,
         "protocol": protocols.pop(),
         "figures": sum(part["figures"] for part in parts),
         "ran": sum(part["ran"] for part in parts),
         "verdict": verdict,
-        "reason": f"It sums up {len(parts)} tables, whose verdicts are {'; '.join(groups)}.",
+        "reason": f"It summarises {len(parts)} tables, whose verdicts are {'; '.join(groups)}.",
     }
 
 

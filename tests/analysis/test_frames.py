@@ -81,7 +81,7 @@ def test_a_seed_that_never_had_finite_weights_gives_no_result_and_a_note():
     store, study = Store(), replace(STUDY, draws=1)
     add(store, *(replace(made_up(spec, [0.9]), diverged=spec.seed == 0) for spec in plan(study)))
     assert analysis.scores(study).seed.tolist() == [1]
-    assert "1 of 2 seeds have no result" in str(table(study))
+    assert "1 of 2 seeds diverged" in str(table(study))
 
 
 MINE = pd.DataFrame(

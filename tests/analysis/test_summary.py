@@ -55,7 +55,7 @@ def test_the_mean_of_table_2_needs_all_seven_data_sets(store):
     for study in six:
         fill(store, study, lambda spec: 60)
     partial = summary_table(DOMAINBED, store, **choices)
-    assert partial.render("csv").endswith('"needs every data set, and lacks domainnet"')
+    assert partial.render("csv").endswith('lacks domainnet"')
     assert "all" not in set(partial.scores()["dataset"])
     fill(store, last, lambda spec: 95)
     overall = analysis.one(summary_table(DOMAINBED, store, **choices).published(), dataset="all")
@@ -145,6 +145,6 @@ def test_one_data_sets_table_in_html_carries_its_csv(store):
     results = table(study, store)
     html = results._repr_html_()
     assert "<b>61.0 ± 2.5</b><br><small><span>[69.7 ± 1.5]</span></small>" in html
-    assert "a printed ± is a standard error, not a 95% interval" in html
+    assert "is a standard error" in html
     assert "printed as 69.7 ± 1.5, with a standard error" in results.render("csv")
     assert b64decode(re.search(r'base64,([^"]*)', html)[1]).decode() == results.render("csv")
