@@ -1,5 +1,7 @@
 """The MatchDG chapters, from made-up records whose right answers are plain."""
 
+import csv
+import re
 from dataclasses import replace
 
 import pytest
@@ -50,7 +52,7 @@ def test_an_aligning_method_gets_no_credit_for_its_batches():
     control = replace(study, methods="pooled-erm")
     fill(study, control, percent=lambda spec: percents.get(spec.method.name, 60), normed=False)
     outputs = read("slab")
-    assert says(outputs, "+30.0 0.0", holds=True)
+    assert says(outputs, "81.0 2.5 51.0 2.5 +30.0 0.0 +20.0 0.0", holds=True)  # both scores, and both gains
     assert says(outputs, "+10.0 0.0 0.0", holds=True)  # the batches' gain, and the penalties'
     assert "MMD,+10.0 ± 0.0,+0.0 ± 0.0" in rows_of(outputs)
     fill(control, normed=False)  # now the penalties do make the gap
@@ -61,8 +63,8 @@ def test_a_published_figure_is_set_against_each_rule():
     fill(Study("matchdg/slab", methods="erm"), percent=lambda spec: 57, normed=False)
     rows = rows_of(read("slab", methods="erm"))
     # Ours are 58 and 63, ± 2.5. The report prints 64.6, and the ICML paper 57.6.
-    assert {"MatchDG report,source-validated,6.6,0", "MatchDG report,oracle,1.6,1"} <= set(rows)
-    assert {"ICML paper,source-validated,0.4,1", "ICML paper,oracle,5.4,0"} <= set(rows)
+    assert {"MatchDG report,source validation,6.6,0", "MatchDG report,oracle,1.6,1"} <= set(rows)
+    assert {"ICML paper,source validation,0.4,1", "ICML paper,oracle,5.4,0"} <= set(rows)
 
 
 def test_rotations_pairs_the_networks_by_seed_and_withholds_a_lead_that_is_not_there():
@@ -80,11 +82,31 @@ def test_rotations_pairs_the_networks_by_seed_and_withholds_a_lead_that_is_not_t
     assert "not judged" in text_of(outputs)
 
 
+def test_rotations_averages_over_all_splits_and_notices_runs_at_the_published_size():
+    def percent(spec):  # one split of the twelve has all of MatchDG's gain
+        is_best_split = spec.dataset.name == "turned-fashion" and spec.held_out == ("0", "15", "30")
+        return 74 if is_best_split and spec.method.name == "matchdg" else 50
+
+    names = [f"matchdg/{kind}-{key}" for kind in ("rotated", "angles") for key in ("mnist", "fashion")]
+    fill(*(Study(name, methods="erm,matchdg") for name in names), percent=percent)
+    full_size = Study("matchdg/rotated-mnist", scale="paper", methods="erm,perfmatch", held_out="30/45")
+    fill(full_size, percent=lambda spec: 59 if spec.method.name == "erm" else 79)
+    outputs = read("rotations", methods="erm,matchdg,perfmatch")
+    rows = {tuple(row[:2]): row[2:] for row in csv.reader(rows_of(outputs))}
+    assert rows["all 12 splits", "ours"][:3] == ["51.0 ± 2.5", "53.0 ± 2.5", "+2.0 ± 0.0"]
+    assert rows["MNIST's six", "ours"][2] == "+0.0 ± 0.0"
+    assert rows["Fashion-MNIST's six", "ours"][2] == "+4.0 ± 0.0"
+    # Table 2 prints gains of 2.5, 8.4 and 12.0 on MNIST, and 4.0, 7.7 and 2.8 on Fashion-MNIST.
+    assert float(rows["Table 2's six", "published"][2]) == pytest.approx(37.4 / 6)
+    assert list(filter(None, rows["ResNet-18, 224 px", "60.0 ± 2.5"])) == ["80.0 ± 2.5", "+20.0 ± 0.0", "3"]
+    assert not any("not yet run" in text for text in sentences(outputs, holds=True))
+
+
 def test_match_metrics_are_not_called_accuracy():
     fill(*(Study(f"matchdg/matches-{key}") for key in ("mnist", "fashion")), percent=erm_leads)
     outputs = read("match-quality")
     assert says(outputs, "26 26 30 30", holds=False)  # phase 1's overlaps, then ERM's
-    assert numbers(captions(outputs)[0]) == ["1", "2"]  # right matches, of those pictured
+    assert numbers(captions(outputs)[1]) == ["1", "2"]  # right matches, of those pictured
     assert "ccuracy" not in text_of(outputs)
 
 
@@ -110,13 +132,13 @@ def test_lenet_sets_each_published_figure_against_both_rules():
     fits = {
         tuple(row[:2]): (round(float(row[2]), 1), int(row[3]))
         for row in rows
-        if row[1:2] in (["oracle"], ["source-validated"])
+        if row[1:2] in (["oracle"], ["source validation"])
     }
     assert fits == {
         ("MatchDG report", "oracle"): (0.1, 1),
-        ("MatchDG report", "source-validated"): (5.1, 0),
+        ("MatchDG report", "source validation"): (5.1, 0),
         ("ICML paper", "oracle"): (-1.8, 1),
-        ("ICML paper", "source-validated"): (3.2, 0),
+        ("ICML paper", "source validation"): (3.2, 0),
     }
 
 
@@ -137,13 +159,27 @@ def test_chest_xrays_gives_the_gap_of_its_records():
     assert "-10.0 ± 0.0" in text_of(read("chest-xrays"))
 
 
+def test_the_unrun_table_of_x_rays_is_offered_at_one_scale():
+    scales = re.findall(r"dgrepro run matchdg/chest-xrays --scale (\w+)", text_of(read("chest-xrays")))
+    assert scales == ["paper"]
+
+
+def test_a_loss_without_true_matches_stands_beside_the_other_such_experiments():
+    fill(Study("extensions/crossover-rotated-mnist"), percent=erm_leads)
+    gains = Study("matchdg/domainbed", methods="erm,matchdg")
+    fill(gains, percent=lambda spec: 57 if spec.method.name == "matchdg" else 50, normed=False)
+    rows = [row[1:] for row in csv.reader(rows_of(read("crossover")))]
+    assert ["61.0 ± 2.5", "51.0 ± 2.5", "-10.0 ± 0.0"] in rows
+    assert ["51.0 ± 2.5", "58.0 ± 2.5", "+7.0 ± 0.0"] in rows
+
+
 def test_a_suspect_on_chars74k_is_cleared_if_its_row_stays():
-    percents = {"csd": 60, "randmatch": 30}
+    percents = {"csd": 60, "randmatch": 30, "matchdg": 45}
     studies = Study("matchdg/chars74k"), Study("extensions/chars74k-causes")
     fill(*studies, percent=lambda spec: percents.get(spec.method.name, 50))
     outputs = read("chars74k")
     assert says(outputs, "+10.0 0.0 -20.0 0.0", holds=True)  # CSD's and RandMatch's gaps to ERM
-    assert says(outputs, "+0.0 0.0 90 90 -20.0 0.0", holds=False)  # a lighter weight changes nothing
+    assert says(outputs, "+0.0 0.0 -20.0 0.0", holds=False)  # a lighter weight changes nothing
     assert says(outputs, "+0.0 0.0 +10.0 0.0", holds=False)  # nor do ERM's batches
 
 
