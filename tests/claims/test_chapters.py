@@ -18,14 +18,14 @@ def fill(study, percent):
 
 
 def test_the_front_page_says_nothing_that_records_do_not_bear_out(nothing_shipped):
-    fill(Study("drm/colored-mnist", methods="erm", held_out="-90%", draws=1), 50)
-    fill(Study("drm/colored-mnist", methods="drm", held_out="-90%", draws=1), 20)
+    fill(Study("drm/colored-mnist", scale="paper", methods="erm", held_out="-90%", draws=1), 50)
+    fill(Study("drm/colored-mnist", scale="paper", methods="drm", held_out="-90%", draws=1), 20)
     outputs = execute("findings")
     assert sentences(outputs, holds=False)
     assert sentences(outputs, holds=True) == []
     text = text_of(outputs)
-    assert "DRM paper,3,laptop,2,45\n" in text
-    assert 'DRM beats ERM.",fails at laptop scale; 1 of 2 declared draws' in text
+    assert "69.7 / 10.0,21.0 ± 2.5 / 51.0 ± 2.5 (3)" in text
+    assert text.count("See the ledger") == 8
 
 
 def test_the_discrepancies_are_ranked_by_size(nothing_shipped):
@@ -33,8 +33,14 @@ def test_the_discrepancies_are_ranked_by_size(nothing_shipped):
         fill(Study("extensions/why-drm-colored-mnist", methods=method), percent)
     outputs = execute("discrepancies")
     worth = text_of(outputs).partition("What each difference is worth\n")[2].splitlines()
-    assert worth[1] == '"DRM, half the partners\' weight",Colored MNIST,laptop,5,-30.0 ± 0.0'
-    assert worth[2].startswith('"DRM, scaling switched"')
+    assert [line.rpartition(",")[2] for line in worth[1:3]] == ["-30.0 ± 0.0", "+20.0 ± 0.0"]
+    assert len(sentences(outputs, holds=True)) == 1  # on the audit, which needs no records
+
+
+@pytest.mark.parametrize("name", ["report-drm", "report-matchdg", "report-beyond"])
+def test_without_records_the_report_states_no_result(name, nothing_shipped):
+    outputs = execute(name)
+    assert sentences(outputs, holds=False)
     assert sentences(outputs, holds=True) == []
 
 

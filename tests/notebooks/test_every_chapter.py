@@ -22,6 +22,8 @@ from tests.chapters import FOLDER, captions, execute, sentences, text_of
 from tests.support import add, made_up, stored
 
 NOTEBOOKS = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
+# The report's pages are read as a paper, so they show no code and have no box with an answer.
+REPORT = [name for name in NOTEBOOKS if name.startswith("report-") or name == "discrepancies"]
 ON_DIGITS = {"methods": "erm,drm", "datasets": "colored-mnist"}
 # The chapters that train the report's runs, with parameters that keep each to a few.
 CHAPTERS = {
@@ -87,7 +89,8 @@ def test_private_names_are_noticed():
 def test_source_is_visible_has_no_output_and_uses_public_names_only(name):
     found = code_cells(name)
     assert not any(cell.outputs for cell in found)
-    assert not {"remove-cell", "remove-input"} & {tag for c in found for tag in c.metadata.get("tags", ())}
+    is_removed = [bool({"remove-cell", "remove-input"} & set(c.metadata.get("tags", ()))) for c in found]
+    assert set(is_removed) == {name in REPORT}
     assert private_names("\n".join(cell.source for cell in found)) == []
 
 
@@ -142,7 +145,7 @@ def test_takes_the_choices_of_run(name):
 def test_the_shipped_records_bear_out_every_sentence(name, home, no_data):
     outputs = execute(name, train=False)
     assert sentences(outputs, holds=False) == []
-    assert sentences(outputs, kind="answer")
+    assert sentences(outputs, kind="finding" if name in REPORT else "answer")
     assert missing_numbers(outputs) == []
     assert not (home / "records.jsonl").exists()
 
