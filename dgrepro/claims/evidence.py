@@ -296,7 +296,11 @@ def _notes(used: Sequence[_Entry]) -> list[str]:
             rows.setdefault(note, {})[entry.cell.label] = None
     draws = " or ".join(map(str, sorted({entry.cell.draws for entry in used})))
     on_scales = filter(None, dict.fromkeys(config_of(entry.study).note for entry in used))
-    on_rows = [f"{', '.join(labels)}: {note}." for note, labels in rows.items()]
+    every_label = {entry.cell.label for entry in used}
+    on_rows = [
+        f"{'All rows' if labels.keys() == every_label else ', '.join(labels)}: {note}."
+        for note, labels in rows.items()
+    ]
     return [f"The number of hyperparameter configurations for each seed is {draws}.", *on_scales, *on_rows]
 
 

@@ -82,8 +82,8 @@ def table_verdicts(store: Store | None = None) -> "DataFrame":
 
     Example:
         >>> tables = table_verdicts().set_index("experiment")
-        >>> tables.loc["matchdg/lenet", ["table", "protocol", "ran"]].tolist()
-        ['8', 'as published', 24]
+        >>> tables.loc["matchdg/lenet", ["table", "protocol", "verdict"]].tolist()
+        ['8', 'as published', 'mostly reproduced']
     """
     from pandas import DataFrame
 

@@ -53,3 +53,12 @@ def test_a_reduced_table_takes_its_verdict_from_the_claims_on_it(store, percents
     row = tables.loc["matchdg/fractions-mnist"]
     assert (row.protocol, row.ran, row.figures, row.verdict) == ("reduced scale", 5, 10, expected)
     assert tables.loc["matchdg/slab", ["protocol", "verdict"]].tolist() == ["not run", "not tested"]
+
+
+def test_a_few_cells_at_the_published_protocol_are_judged_without_deciding_the_table():
+    study = Study("matchdg/rotated-mnist", scale="paper", methods="erm,perfmatch", held_out="30/45")
+    store = Store()
+    add(store, *(made_up(spec, test=[0.1 + spec.seed / 1000]) for spec in plan(study)))
+    row = claims.table_verdicts(store).set_index("experiment").loc[study.experiment]
+    assert (row.protocol, row.verdict) == ("reduced scale, partly at full size", "supported")
+    assert "2 held-out figures are clearly different" in row.reason
