@@ -20,9 +20,10 @@ sphinx:
     html_css_files: [book.css]
     html_js_files: [[book.js, {defer: defer}]]
     html_context: {default_mode: auto}
+    smartquotes: false # they would not reach a notebook's computed sentences, which stand among the prose
     myst_heading_anchors: 3
     search_leads_to: # the page that a search for these words puts first
-      book/runs/colored-mnist: [Colored MNIST]
+      book/runs/colored-mnist: [DRM Table 3, Colored MNIST]
       book/runs/correlation-shift: [DRM Table 1, dSprites, 3DShapes]
       book/runs/celeba: [CelebA]
       book/runs/domainbed: [DRM Table 2, DomainBed]

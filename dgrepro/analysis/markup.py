@@ -103,7 +103,9 @@ def _entry(text: str) -> Html:
     if _VERDICT.fullmatch(text):
         return Html(f'<span class="verdict {text.replace(" ", "-")}">{text}</span>')
     escaped = escape(text).replace(" ± ", "&nbsp;±&nbsp;")
-    return Html(f'<span class="long">{escaped}</span>' if len(text) > 32 else escaped)
+    if len(text) > 32:
+        return Html(f'<span class="long">{escaped}</span>')
+    return Html(escaped.replace(" ", "&nbsp;") if "±" in text else escaped)
 
 
 def picture(png: bytes, narrow: bytes, text: str) -> Output:

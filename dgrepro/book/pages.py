@@ -120,12 +120,19 @@ def _html(node: nodes.Element) -> str:
 
 
 class _LinkableOutputs(SphinxTransform):
-    """Lets Markdown link to a table or a claim, whose id MyST cannot see inside an output's HTML."""
+    """Lets Markdown and a notebook's outputs link to each other's anchors, by the same addresses.
+
+    MyST cannot see the id of a table or a claim inside an output's HTML. And it translates a heading's anchor
+    only for links that it reads itself, so an output's link would miss a heading such as "DRM's partners".
+    """
 
     default_priority = 878  # just before MyST resolves a page's links to itself
 
     def apply(self, **_: Any) -> None:
         targets = getattr(self.document, "myst_slugs", {})
+        for slug, (_line, section, _title) in targets.items():
+            if slug not in self.document.ids:
+                self.document.ids[section]["ids"].append(slug)
         for name in re.findall(r'<\w+ [^<>]*?\bid="([^"]+)"', _html(self.document)):
             targets.setdefault(name, (None, name, name))  # its line, its id, and a link's default text
         if targets:

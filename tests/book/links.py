@@ -8,8 +8,8 @@ from urllib.parse import unquote, urlsplit
 
 from bs4 import BeautifulSoup
 
-# Whole numbers are counts, years and sizes. The 5.2 of "section 5.2" is no result either.
-_RESULT = re.compile(r"(?<![Ss]ection )(?<![\w.])\d[\d,]*\.\d+(?!\.\d)")
+# Whole numbers are counts, years and sizes. The 5.2 of "section 5.2" is no result, nor is a version.
+_RESULT = re.compile(r"(?<![Ss]ection )(?<![\w.])\d[\d,]*\.\d+(?!\.?\d)")
 
 
 @cache

@@ -26,10 +26,10 @@ CHAPTER = [
     folded("notebook.answer(f'By {notebook.cite(2.5, \"slab.ipynb#table-main\")}.', holds=True)"),
     new_markdown_cell("Here is the evidence."),
     folded("notebook.show(frame, 'Main')"),
-    new_markdown_cell("## More\n\nSee [the settings](#table-settings)."),
+    new_markdown_cell("## DRM's partners\n\nSee [the settings](#table-settings)."),
     new_code_cell("notebook.show(frame[:0], 'Empty')  # some settings in plain sight"),
     folded("first = 1"),
-    folded("notebook.finding('It is [explained](../book/index.md).', holds=True)"),
+    folded("notebook.finding('It is [explained](../book/index.md) *[here](#drms-partners)*.', holds=True)"),
 ]
 FRONT = """# Front
 
@@ -62,7 +62,9 @@ def site(tmp_path_factory):
 
 def test_neighbouring_folded_cells_share_one_fold_below_their_outputs(site):
     article = links.read(site / "book" / "runs" / "slab.html").select_one("article")
-    parts = article.select(".answer, #table-main, details.hide, #table-settings, #table-empty, .finding a")
+    parts = article.select(
+        ".answer, #table-main, details.hide, #table-settings, #table-empty, .finding p > a"
+    )
     order = [part.get("id") or part.get("class", ["link"])[0] for part in parts]
     fold = "admonition"
     assert order == ["answer", "table-main", fold, "table-settings", "table-empty", "link", fold]
@@ -100,7 +102,7 @@ def test_the_checks_notice_each_kind_of_bad_link(tmp_path):
     (page := tmp_path / "page.html").write_text(
         '<div id="t"><table><td>-1.5<td>20.25</table></div><i id="twice"></i><i id="twice"></i>'
         '<img src="absent.png"><a href="#absent"></a><a href="page.html#twice"></a>'
-        '<p class="finding">In section 5.2, 3 seeds give <a href="#t">1.5 ± 0.2</a>, not 7.0.</p>'
+        '<p class="finding">In section 5.2, 3 seeds of 2.14.1 give <a href="#t">1.5 ± 0.2</a>, not 7.0.</p>'
     )
     assert links.broken(tmp_path) == [f"page.html: {a}" for a in ("#absent", "absent.png", "page.html#twice")]
     assert links.unsupported_numbers(page) == ["page.html: 0.2 is not at #t", "page.html: 7.0 is no link"]
