@@ -71,7 +71,7 @@ def table_verdicts(store: Store | None = None) -> "DataFrame":
         store: Where records are looked up; by default yours, and then the shipped ones.
 
     Returns:
-        A row for each table, in the papers' order: its ``source``, its number as ``table``, its ``subject``,
+        A row for each table, in the papers' order, with its ``source``, number (``table``) and ``subject``,
         an ``experiment`` to give to :func:`dgrepro.notebook.link`, and our ``protocol`` in words. ``figures``
         counts what it prints, without averages and rows that we only quote, and ``ran`` those for which we
         have a result that can test the paper. A summary counts the figures of the tables that it sums up.
