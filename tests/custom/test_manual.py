@@ -146,7 +146,7 @@ def test_in_the_book_a_notebook_trains_its_example_and_stores_nothing(
 ):
     outputs = execute(name, scale="smoke", train=False, seeds=1, device="cpu", **choices)
     assert re.search(answer, *sentences(outputs, kind="answer"))
-    assert "DRM-linear" not in text_of(outputs)  # the hospitals are kept to test it
+    assert ("DRM-linear" in text_of(outputs)) == (name == "own-data")
     assert any("image/png" in output.data for output in outputs)
     assert not stored(home)
 
