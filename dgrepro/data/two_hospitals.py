@@ -1,4 +1,4 @@
-"""The MatchDG report's X-ray experiment on three other domains: NIH's two views, and Guangzhou's children."""
+"""Jiles and Chakraborty's X-ray experiment on other domains: NIH's two views, and Guangzhou's children."""
 
 import re
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from dgrepro.errors import UsageError
 from dgrepro.parameters import FLAG, Parameter
 from dgrepro.streams import stream
 
-# The report's three shifts of class 0, each counted here in pixels of a 224 px image.
+# Jiles and Chakraborty's three shifts of class 0, each counted here in pixels of a 224 px image.
 SHIFTS = {"NIH AP": 45, "NIH PA": 35, "Guangzhou": 15}
 _SHIFTED_AT = 224
-_MOST_TRAINING, _MOST_VALIDATION = 800, 200  # the report's images for each domain
+_MOST_TRAINING, _MOST_VALIDATION = 800, 200  # their images for each domain
 _OFFICIAL_IMAGES = {"NIH": 112_120, "Guangzhou": 5_856}
 _OFFICIAL_NIH_SIDE = 1024
 

@@ -18,7 +18,7 @@ NEIGHBOURS = MethodCard(
 DRM = MethodCard(
     "drm", "DRM", plus(match_data=Hyper(1.0, uniform(0, 1))), passes=2, balanced=True, fewest_domains=2
 )
-_OURS = "our extension, whose validation is weighted by its estimate of P(y | z)"
+_OURS = "it is our own method, and weights validation by its estimate of P(y | z)"
 WEIGHTS = MethodCard(
     "drm-weights",
     "DRM-weights",
@@ -39,6 +39,7 @@ PLUS = replace(
     changes={"first": {"match_on": "output", "switch": True}},
 )
 
+TOLD_THE_SHORTCUT = "it is a reference that is told the shortcut, or the domain where there is no shortcut"
 _ETA = plus(groupdro_eta=Hyper(0.01, power(10, -3, -1)))
 PREDICTORS = MethodCard("pi-predictors", "PI's predictors")
 TWINS = MethodCard("xrm-twins", "XRM's twins", passes=2)
@@ -50,7 +51,7 @@ _RIVALS = (
         "Group balancing",
         composes=False,
         rule=WORST_GROUP,
-        note="a reference: it is told the shortcut that the others must find, or else the domain",
+        note=TOLD_THE_SHORTCUT,
     ),
 )
 BLIND = MethodCard(
@@ -58,7 +59,7 @@ BLIND = MethodCard(
     "Blind to the shortcut",
     plus(hidden=Hyper("colour")),
     composes=False,
-    note="a ceiling: ERM on images from which the shortcut is removed",
+    note="it is ERM on images from which the shortcut is removed, and shows the best that can be expected",
 )
 
 
@@ -119,7 +120,7 @@ CARDS = (
         "ARM",
         _arm,
         passes=1.6,
-        note="looks at test inputs; its context network narrows with the main one",
+        note="it looks at test inputs, and its context network narrows with the main one",
     ),
     MethodCard("vrex", "VREx", _annealed("vrex", 10.0), fewest_domains=2),
     MethodCard("rsc", "RSC", plus(rsc_f_drop_factor=_MUTED, rsc_b_drop_factor=_MUTED)),
@@ -145,7 +146,7 @@ CARDS = (
         probe="swad",
         own_protocol=True,
     ),
-    MethodCard("t3a", "T3A", probe="t3a", trains_as="erm", note="looks at test inputs"),
+    MethodCard("t3a", "T3A", probe="t3a", trains_as="erm", note="it looks at test inputs"),
     MethodCard("ema", "ERM with EMA", _AVERAGED),
     DRM,
     WEIGHTS,

@@ -23,8 +23,8 @@ _LATER = (
 _LAPTOP_BATCH = 128  # over all training domains
 
 _FROZEN_NOTE = (
-    "Another regime than the paper's: an MLP is trained on the features of a frozen ResNet-18, without "
-    "augmentation, where the paper fine-tunes a ResNet-50. Compare these rows only with each other."
+    "These runs cannot test the paper's figures. They train an MLP on the features of a frozen ResNet-18, "
+    "without augmentation, where the paper fine-tunes a ResNet-50. Compare these rows only with each other."
 )
 
 

@@ -105,7 +105,7 @@ def _flipped_fashion() -> Experiment:
 
 
 def _flipped_mnist() -> Experiment:
-    """The report's section 5 speaks of MNIST, though no documented command trains on its copies."""
+    """Jiles and Chakraborty's section 5 speaks of MNIST, but no documented command trains on copies."""
     usual = matchdg.FIVE_SOURCES
     columns = (
         replace(usual, name="mirrored", options={**usual.options, "on_copies": True}),

@@ -3,6 +3,7 @@
 They train no network, so their runs have no hyperparameters, one checkpoint, and a model of their own.
 """
 
+from dgrepro.experiments.domainbed_methods import TOLD_THE_SHORTCUT
 from dgrepro.experiments.search import MethodCard
 from dgrepro.selection import BALANCED, VALIDATION
 from dgrepro.spec import Part, domainbed
@@ -21,12 +22,12 @@ WEIGHTED_LOGISTIC = _card(
     "weighted-logistic",
     "Group-weighted logistic regression",
     VALIDATION,
-    note="a reference: it is told the shortcut that the others must find, or else the domain",
+    note=TOLD_THE_SHORTCUT,
 )
 DRM_LINEAR = _card(
     "drm-linear",
     "DRM-linear",
     BALANCED,
-    note="our extension: logistic regression with the weights of find_shortcut",
+    note="it is our own method, logistic regression with the weights of find_shortcut",
 )
 CARDS = LOGISTIC, DRM_LINEAR, WEIGHTED_LOGISTIC

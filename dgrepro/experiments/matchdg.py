@@ -1,4 +1,4 @@
-"""The MatchDG report's tables, and the Chars74K experiment that it proposes."""
+"""Jiles and Chakraborty's tables, and the Chars74K experiment that they propose."""
 
 from dataclasses import replace
 from typing import Any
@@ -132,7 +132,7 @@ def table_2(key: str, *five_sources: str, seeds: int = 10) -> dict[str, ScaleCon
 
 def _rotations(key: str, title: str) -> tuple[Experiment, ...]:
     scales = table_2(key, *(column.name for column in _QUALITY))
-    guessed = "The report gives no settings for this table, so we use those of its Table 2."
+    guessed = "Jiles and Chakraborty give no settings for this table, so we use those of their Table 2."
     unseen = {scale: replace(config, note=guessed) for scale, config in scales.items()}
 
     def table(
@@ -235,7 +235,8 @@ def _sliced(
         phase_1_batch=batches[1],
         hparams=_candidates(k),
     )
-    return replace(config, note="The settings behind the report's ERM row are unknown; ours are RandMatch's.")
+    note = "The settings behind Jiles and Chakraborty's ERM row are unknown, so we use RandMatch's."
+    return replace(config, note=note)
 
 
 DOMAINBED = Experiment(
@@ -294,10 +295,10 @@ def _pacs(architecture: str, table: str, more: tuple[str, ...] = ()) -> Experime
     frozen = dataset("pacs-split", size=224, trunk=f"{architecture}.a1_in1k")
     laptop = replace(
         on_pacs(frozen, Part("feature-mlp", {"width": 256}), 10, SHORT_PHASE_1),
-        note="Another regime than the report's: an MLP is trained on a frozen backbone's features of one "
-        "cached augmented copy. The report's settings were tuned for fine-tuning, so every method has its "
-        "Table 2's learning rate and match weight instead. Compare these rows only with each other. "
-        + _PACS_SPLIT,
+        note="These runs cannot test Jiles and Chakraborty's figures. They train an MLP on a frozen "
+        "backbone's features of one cached augmented copy. The published settings were tuned for "
+        "fine-tuning, so every method has Table 2's learning rate and match weight instead. Compare these "
+        "rows only with each other. " + _PACS_SPLIT,
     )
     title, methods = f"PACS with ResNet-{architecture[-2:]}", (*_PACS[architecture], *more)
     scales = {"smoke": _smoke("pacs-split"), "laptop": laptop, "paper": paper}
@@ -343,7 +344,7 @@ CHEST_XRAYS = Experiment(
 
 def _chars74k(data: Part, model: Part, epochs: int, phase_1: Part) -> ScaleConfig:
     config = robustdg_config(data, model, robustdg(epochs), phase_1, match_weight=0.1)
-    note = "The report proposes this experiment and gives no settings; we use its Table 2's."
+    note = "Jiles and Chakraborty propose this experiment and give no settings, so we use their Table 2's."
     return replace(config, seeds=5, note=note)
 
 

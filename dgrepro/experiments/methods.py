@@ -18,7 +18,7 @@ METHODS = {
 _OWN_STAGES = [card.stage for cards in METHODS.values() for card in cards.values() if card.stage]
 FIRST_STAGES = {card.name: card for card in (EXTRACTOR, UNTRAINED, *_OWN_STAGES, PHASE_1)}
 # Under DomainBed's protocol only users' own data has identities, so no table of the report can ask for it.
-PERFMATCH = replace(RANDMATCH, name="perfmatch", label="PerfMatch", note="uses the true matches")
+PERFMATCH = replace(RANDMATCH, name="perfmatch", label="PerfMatch", note="it uses the true matches")
 _UNLISTED = {card.name: card for card in (PERFMATCH, BLIND, *linear_methods.CARDS)}
 
 

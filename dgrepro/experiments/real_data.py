@@ -50,7 +50,7 @@ def _data_size() -> Experiment:
 
 
 def _xrays(shifted: bool) -> Experiment:
-    """The networks, schedules and weights are those of the report's Table 6."""
+    """The networks, schedules and weights are those of Jiles and Chakraborty's Table 6."""
     table, name = matchdg.CHEST_XRAYS, "two-hospital-xrays"
     scales = {}
     for scale, config in table.scales.items():

@@ -51,7 +51,7 @@ _HYBRID = replace(
     space=plus(match_weight=_MATCH_WEIGHT, augmentation_weight=Hyper(0.1)),
     passes=2,
 )
-_TRUE = "uses the true matches"
+_TRUE = "it uses the true matches"
 
 
 def _fraction(percent: int) -> MethodCard:
@@ -85,6 +85,6 @@ CARDS = (
     replace(PHASE_1, name="phase-1-perfect", label="Phase 1, from true matches", note=_TRUE),
     *map(_on_target, (RANDMATCH, MATCHDG, _HYBRID)),
     MethodCard(
-        "pooled-erm", "Pooled ERM", note="our control, with the batches of MMD and CORAL and no penalty"
+        "pooled-erm", "Pooled ERM", note="it is our control, with the batches of MMD and CORAL and no penalty"
     ),
 )

@@ -73,7 +73,7 @@ def test_every_format_has_the_result_and_its_caveat(store):
         html: "<b>20.5 ± 6.4</b>",
     }.items():
         assert words in shown
-        assert "ARM on dSprites: looks at test inputs" in shown
+        assert "ARM on dSprites: it looks at test inputs" in shown
         assert "not findings" in shown
     assert "dgrepro run" not in found.render("latex")
     assert b64decode(re.search(r'base64,([^"]*)', html)[1]).decode() == found.render("csv")
