@@ -32,7 +32,7 @@ def test_the_committed_findings_are_those_of_the_shipped_records(no_data):
             assert Image.open(path).size == Image.open(io.BytesIO(content)).size
         else:
             assert path.read_text("utf-8") == content.decode(), "Run: make findings"
-    assert re.search(r"Colored MNIST: DRM / ERM .* ± ", made[ROOT / "README.md"].decode())
+    assert re.search(r"DRM on Colored MNIST .* ± ", made[ROOT / "README.md"].decode())
     assert "glue" not in made[ROOT / "book" / "findings.md"].decode()
 
 
