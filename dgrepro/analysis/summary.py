@@ -42,7 +42,7 @@ _SCALE_NOTES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary(Printable):
     """Table 1 or 2 of the DRM paper, ours beside theirs. Print it, or leave it last in a notebook cell.
 

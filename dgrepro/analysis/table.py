@@ -32,7 +32,7 @@ CSV_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Table(Printable):
     """Our results beside the published ones. Print it, or leave it last in a notebook cell.
 
