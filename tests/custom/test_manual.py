@@ -72,13 +72,30 @@ def test_the_command_for_each_piece_of_advice(files, trained):
     patients = pd.read_csv("patients.csv").assign(scanner=[*"aabb"] * 30)
     patients.to_csv("patients.csv", index=False)
     commands = outputs_of_commands("../choosing", "--seeds", "1")
-    told, untold, _, drm = islice(commands, 4)
+    _, told, untold, _, drm = islice(commands, 5)
     patients.assign(patient=[*range(40)] * 3).to_csv("patients.csv", index=False)  # which needs its option
-    known, styles, averaged = commands
+    known, styles = islice(commands, 2)
+    assert Path("balanced/model.json").exists()
     assert Path("model/model.json").exists()
-    outputs = {"Group balancing": told, "XRM": untold, "DRM-plus": untold, "DRM": drm, "PerfMatch": known}
-    for label, output in (outputs | {"RandMatch": styles, "ERM with EMA": averaged}).items():
+    outputs = {"Group balancing": told, "XRM": untold, "DRM-linear": untold, "DRM": drm, "PerfMatch": known}
+    for label, output in (outputs | {"RandMatch": styles}).items():
         assert re.search(rf"\n{label} +[\d.]+ ", output)
+
+
+def test_the_advice_that_takes_no_domains_runs_without_them(files, trained):
+    patients = pd.read_csv("patients.csv").assign(scanner=[*"aabb"] * 30).drop(columns="domain")
+    patients.to_csv("patients.csv", index=False)
+    fits = [block for block in blocks("../choosing", "bash") if block.startswith("dgrepro fit")]
+    assert len(fits) == 2
+    for command in fits:
+        assert CliRunner().invoke(app, shlex.split(command)[1:]).exit_code == 0
+
+
+def test_the_advice_on_a_better_backbone_can_be_planned_without_its_weights(files, no_data, trained):
+    *_, command = blocks("../choosing", "bash")
+    done = CliRunner().invoke(app, [*shlex.split(command)[1:], "--dry-run"])
+    assert done.exit_code == 0, done.output
+    assert "dinov2" in done.output
 
 
 def test_the_python_on_ones_own_data(files, trained, capsys):
