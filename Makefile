@@ -23,7 +23,6 @@ RUN := $(BIN)/dgrepro run
 records: setup
 	$(RUN) extensions/xrays extensions/xrays-unshifted
 	$(RUN) extensions/celeba-hb extensions/celeba-ns
-	$(RUN) drm/colored-mnist drm/dsprites
 	$(RUN) matchdg/rotated-mnist --scale paper --held-out 30/45 --methods perfmatch
 	$(RUN) matchdg/rotated-mnist --scale paper --held-out 30/45 --methods erm
 
