@@ -21,7 +21,7 @@ ORACLE_BEST = "oracle-best"
 
 RULES = {
     VALIDATION: "training-domain validation",
-    BALANCED: "training-domain validation, balanced by DRM's stage 1",
+    BALANCED: "training-domain validation, balanced against the estimated shortcut",
     WORST_GROUP: "training-domain validation, by the accuracy of the worst group",
     WORST_BATCH: "the lower of training-domain validation accuracy and that on training's worst batches",
     LEAVE_ONE_OUT: "leave-one-domain-out validation",

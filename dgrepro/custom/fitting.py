@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 import dgrepro
-from dgrepro.custom import baselines
+from dgrepro.custom import baselines, suspects
 from dgrepro.custom.baselines import BASELINES, BOOSTING
 from dgrepro.custom.config import FEATURES, OWN
 from dgrepro.custom.description import FORMAT
@@ -232,6 +232,10 @@ def _report_validation(experiment: UserExperiment, selected: _Selected) -> list[
         lines.append(f"DRM-plus {CORRECTED}.")
     elif choice.record.probes.get(DETECTED):
         lines.append(f"DRM-linear {CORRECTED}.")
+        if experiment.config.inputs == FEATURES:
+            found, _ = suspects.search(experiment)
+            if columns := suspects.suspect_columns(found):
+                lines.append(f"That link varies most for {columns}.")
     elif DETECTED in choice.record.probes:
         lines.append(f"DRM-linear {UNCORRECTED}, so this model is plain logistic regression.")
     return lines

@@ -52,32 +52,37 @@ class Suspects:
     refusal: str = ""
 
 
-def search_if_missing(experiment: UserExperiment, store: Store, fresh: bool) -> None:
-    """Search for a shortcut and store the result, unless it is there already and not wanted ``fresh``."""
-    if not experiment.seeks_shortcut or (not fresh and stored(experiment, store)):
-        return
+def search(experiment: UserExperiment) -> tuple[Suspects, Array | None]:
+    """Search for a shortcut. If one is detected, also return where each searched row lies along it."""
     from dgrepro.matching.shortcuts import find_shortcut
 
-    data, rows, shortcut = experiment.data, _independent_rows(experiment), None
+    data, rows = experiment.data, _independent_rows(experiment)
     x, names = _inputs(experiment.linear, rows)
     try:
         shortcut = find_shortcut(x, data.y[rows], data.domain[rows])
     except UsageError as error:
-        suspects = Suspects(ranking=[], refusal=str(error))
-    else:
-        strongest: dict[object, list[Any]] = {}  # a column has an input for each of its categories
-        for position, statistic, p_value in shortcut.ranking.itertuples(index=False):
-            feature, category = names[position]
-            strongest.setdefault(feature, [feature, category, float(statistic), float(p_value)])
-        suspects = Suspects(
-            detected=bool(shortcut.detected), p_value=shortcut.p_value, ranking=list(strongest.values())
-        )
+        return Suspects(ranking=[], refusal=str(error)), None
+    strongest: dict[object, list[Any]] = {}  # a column has an input for each of its categories
+    for position, statistic, p_value in shortcut.ranking.itertuples(index=False):
+        feature, category = names[position]
+        strongest.setdefault(feature, [feature, category, float(statistic), float(p_value)])
+    suspects = Suspects(
+        detected=bool(shortcut.detected), p_value=shortcut.p_value, ranking=list(strongest.values())
+    )
+    return suspects, shortcut.z[:, 0] if shortcut.detected else None
+
+
+def search_if_missing(experiment: UserExperiment, store: Store, fresh: bool) -> None:
+    """Search for a shortcut and store the result, unless it is there already and not wanted ``fresh``."""
+    if not experiment.seeks_shortcut or (not fresh and stored(experiment, store)):
+        return
+    suspects, z = search(experiment)
     file = _file(experiment, store)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(file.parent / "shortcuts.lock"):
-            if shortcut and shortcut.detected and experiment.config.inputs == IMAGES:
-                _write_sheet(data, rows, shortcut.z[:, 0], file.with_suffix(".png"))
+            if z is not None and experiment.config.inputs == IMAGES:
+                _write_sheet(experiment.data, _independent_rows(experiment), z, file.with_suffix(".png"))
             with atomic_write(file) as temporary:
                 temporary.write_text(json.dumps(asdict(suspects)), "utf-8")
     except OSError as error:
@@ -108,10 +113,8 @@ def sentences(suspects: Suspects, experiment: UserExperiment, store: Store) -> l
         return ["There is no evidence of a shortcut.", blind_spot]
     if experiment.linear.config.inputs != FEATURES:
         what = "something in the inputs"
-    elif named := [_name(*row[:2]) for row in suspects.ranking[:_MOST_NAMED] if row[3] < _LEVEL]:
-        what = ", ".join(named)
     else:
-        what = "no single column, but several together"
+        what = suspect_columns(suspects) or "no single column, but several together"
     evidence = "p < 0.001" if suspects.p_value < 0.001 else f"p = {suspects.p_value:.3f}"
     varies = f"the link to the label varies by domain ({evidence}) for {what}"
     if not suspects.detected:
@@ -121,9 +124,16 @@ def sentences(suspects: Suspects, experiment: UserExperiment, store: Store) -> l
     return [f"Possible shortcut: {varies}.", *where, blind_spot]
 
 
+def suspect_columns(suspects: Suspects) -> str:
+    """The few columns with the clearest evidence, in words; empty if no single one has any."""
+    return ", ".join(_name(*row[:2]) for row in suspects.ranking[:_MOST_NAMED] if row[3] < _LEVEL)
+
+
 def _name(feature: object, category: str | None) -> str:
     name = feature if isinstance(feature, str) else f"column {feature}"
-    return name if category is None else f"{name} = {category}"
+    if category is None:
+        return name
+    return f"{name} (whether it is {'missing' if category == MISSING else category})"
 
 
 def _file(experiment: UserExperiment, store: Store) -> Path:

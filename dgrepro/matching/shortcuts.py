@@ -54,8 +54,8 @@ class Shortcut:
         z: Each row's position along the shortcut, as [row, direction]. A shortcut with two values has one
             direction. It can stand in for :func:`~dgrepro.spurious_features`.
         groups: A number for each row's combination of class and estimated value of the shortcut.
-        weights: A weight for each row, under which the shortcut says nothing of the class. Their mean is 1 in
-            every class, so the classes keep their shares.
+        weights: A weight for each row, under which the estimated shortcut says nothing of the class. Their
+            mean is 1 in every class, so the classes keep their shares. They cancel one shortcut, not several.
         ranking: A frame with a row for each column of ``x``, most suspect first. ``feature`` is its name or
             position, ``statistic`` is the χ² of its class × domain interaction, and ``p_value`` is corrected
             for the number of columns by Bonferroni's method.

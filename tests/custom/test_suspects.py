@@ -47,7 +47,7 @@ def test_it_is_a_default_row_that_undoes_a_shortcut_and_names_it():
     ranking = result.ranking()
     assert (ranking.feature[0], sorted(ranking.feature)) == ("tag", ["age", "marker", "tag"])
     assert ranking.p_value[0] < 0.001 < 0.05 < ranking.p_value[1]
-    assert re.search(r"Possible shortcut.* tag = (old|new)\..*equally strong.* 1 of 1 fits", said(result))
+    assert re.search(r"Possible shortcut.* tag \(.* (old|new)\).*equally strong.* 1 of 1 fits", said(result))
     assert set(result.scores().query("method == 'drm-linear'").selection) == {"balanced-validation"}
     assert compare(tagged(), dry_run=True, **ONE).ranking().equals(ranking)
 
@@ -107,7 +107,8 @@ def test_it_is_fitted_saved_and_loaded_and_states_its_cost(tmp_path, capsys):
     new = table.query("domain == 'C'")
     fit(table.query("domain != 'C'"), "drm-linear").save(tmp_path / "model")
     assert re.search(
-        "(?s)DRM-linear cancelled.*plain logistic regression has.*costs", capsys.readouterr().err
+        "(?s)cancelled.*most for tag .*plain logistic regression has.*costs",
+        capsys.readouterr().err,
     )
     model = load(tmp_path / "model")
     assert np.mean(np.array(model.decide(model.predict(new))) == new.label) > 0.8
@@ -149,7 +150,7 @@ def test_a_columns_name_stays_text_and_follows_a_renaming():
 def test_empty_cells_can_be_the_shortcut():
     table = tagged()
     table = table.assign(age=table.age.where(table.tag == "old")).drop(columns="tag")
-    assert "age = (missing)" in said(compare(table, "drm-linear", **ONE))
+    assert "age (whether it is missing)" in said(compare(table, "drm-linear", **ONE))
 
 
 @pytest.mark.parametrize("as_files", [False, True])

@@ -149,7 +149,7 @@ def test_pacs_counts_the_early_first_phases_and_gives_an_oracle_no_gap():
     outputs = read("pacs", methods="erm,matchdg,matchdg-test", held_out="S")
     assert says(outputs, "4 6", holds=True)
     assert "MatchDG,+0.0 ± 0.0" in rows_of(outputs)
-    assert "(Test)," not in text_of(outputs)
+    assert not any(row.startswith("MatchDG (Test),") for row in rows_of(outputs))
     assert "ResNet-18,oracle's epoch,ERM,+5.0 ± 0.0" in rows_of(outputs)
     assert "running statistics," not in text_of(outputs)  # a frozen backbone has none
 
@@ -202,8 +202,8 @@ def test_rows_with_matches_from_two_trainings_are_pointed_out():
 
 def test_each_source_is_named_for_what_it_quotes():
     remarks = " ".join(str(table(Study("matchdg/domainbed"))).split())
-    assert "The ICML paper took its figures for ERM" in remarks
-    assert "The MatchDG report took its figures for ERM" not in remarks
+    assert "of the ICML paper for ERM" in remarks
+    assert "of Jiles and Chakraborty for ERM" not in remarks
     assert "published protocol" not in str(table(Study("matchdg/chars74k")))
 
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from dgrepro import Study, dry_run, plan
+from dgrepro.experiments.linear_methods import LINEAR_MODEL
 from dgrepro.experiments.methods import FIRST_STAGES
 from dgrepro.models.backbones import RESNET_FEATURES as FEATURES
 from dgrepro.runs import estimate, progress
@@ -32,7 +33,8 @@ def hasty(monkeypatch):
 
 
 def test_the_steps_foreseen_are_near_those_of_every_shipped_run():
-    records = [record for record in shipped_records() if not record.diverged]
+    # A logistic regression is one fit, and takes no steps.
+    records = [r for r in shipped_records() if not r.diverged and r.spec.model != LINEAR_MODEL]
     ratios = {record.spec: work_of(record.spec).steps / record.steps[-1] for record in records}
     assert [str(spec) for spec, ratio in ratios.items() if ratio <= 0.75] == []
     # An estimate counts the official data's rows, and our copy of NIH has under half of those that it takes.
