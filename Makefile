@@ -21,7 +21,6 @@ findings: setup
 # The studies that are still owed. It skips recorded runs, and may be stopped at any time.
 RUN := $(BIN)/dgrepro run
 records: setup
-	$(RUN) extensions/xrays extensions/xrays-unshifted
 	$(RUN) extensions/celeba-hb extensions/celeba-ns
 	$(RUN) matchdg/rotated-mnist --scale paper --held-out 30/45 --methods perfmatch
 	$(RUN) matchdg/rotated-mnist --scale paper --held-out 30/45 --methods erm

@@ -294,7 +294,8 @@ def _notes_on_runs(study: Study, card: MethodCard, records: Sequence[Record]) ->
     for first_stages, winner in {(r.spec.first_stage, r.winner) for r in records if r.winner}:
         if first_stage_winner([by_id[run] for run in first_stages]).spec.id != winner:
             notes.append(
-                "the first stage has since been retrained, with another winner; --fresh makes them agree"
+                "in at least one seed the first stage was trained twice, and its search had another winner "
+                "the other time, as can happen on a second processor; --fresh retrains both stages together"
             )
             break
     alterations = {record.provenance.get("altered") for record in records}

@@ -24,7 +24,7 @@ from dgrepro.claims.evidence import (
 )
 from dgrepro.claims.grammar import HOLDS, INCONCLUSIVE, Claim, Contrast, Judgement, contrasts
 from dgrepro.claims.ledger import CLAIMS
-from dgrepro.claims.reductions import broken_by
+from dgrepro.claims.reductions import broken_by, is_frozen
 from dgrepro.errors import counted
 from dgrepro.experiments import EXPERIMENTS, Experiment
 from dgrepro.experiments.summaries import SUMMARIES
@@ -257,7 +257,9 @@ def _observed(cells: Sequence[Cell]) -> str:
     if shown := [
         c for c in reversed(cells) if c.setting == setting and c.method in ("drm", "mdghybrid", "erm")
     ]:
-        clauses.append(f"on {setting} we observed {_beside_published(shown)}")
+        frozen = any(is_frozen(record.spec.dataset) for record in cells[0].records)
+        how = " with frozen features" if frozen else ""
+        clauses.append(f"on {setting}{how} we observed {_beside_published(shown)}")
     return _sentence(*clauses)
 
 
