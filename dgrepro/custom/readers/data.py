@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dgrepro.analysis.render import Grid, as_text
-from dgrepro.custom.readers import images, validate
+from dgrepro.custom.readers import folders, images, validate
 from dgrepro.custom.readers.collection import NO_DOMAINS, Collection, RawData, Role, digests_of, find_copies
 from dgrepro.custom.readers.columns import read_options
 from dgrepro.custom.readers.report import ValidationReport, first_lines, folded, likeness, some
@@ -206,8 +206,8 @@ def _collected(raw: RawData, report: ValidationReport) -> Collection:
             known["shortcut_names"] = tuple(role.names[first] for first in firsts)
             known["shortcut_column"] = role.column or name
     is_test = np.zeros(len(labels.codes), bool) if raw.is_test is None else raw.is_test
-    for train in filter(images.is_training_split, domains.names):  # the splits stand where the domains would
-        are_tests = [images.are_splits([train, n]) and images.is_test_split(n) for n in domains.names]
+    for train in filter(folders.is_training_split, domains.names):  # the splits stand where the domains would
+        are_tests = [folders.are_splits([train, n]) and folders.is_test_split(n) for n in domains.names]
         is_test = is_test | np.array(are_tests)[domains.codes]
     if isinstance(raw.x, list):
         digests = images.examine(raw.x, raw.location, report)

@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from dgrepro.custom.readers import images, table
+from dgrepro.custom.readers import folders, images, table
 from dgrepro.custom.readers.collection import RawData, Role, role_of
 from dgrepro.custom.readers.column_types import (
     ID,
@@ -25,8 +25,9 @@ from dgrepro.custom.readers.column_types import (
     trimmed,
 )
 from dgrepro.custom.readers.columns import FeatureReader, ReadOptions
+from dgrepro.custom.readers.folders import are_splits, is_test_split
 from dgrepro.custom.readers.groups import implied_group
-from dgrepro.custom.readers.images import ImageFiles, are_splits, is_test_split
+from dgrepro.custom.readers.images import ImageFiles
 from dgrepro.custom.readers.report import ValidationReport, folded, in_rows, name_of, some
 from dgrepro.custom.readers.table import Sheet
 from dgrepro.data.base import Array
@@ -75,7 +76,7 @@ def labelled(
             raise UsageError(
                 f"{wrong[0]} needs a table, and {path} is a folder. List its images in a CSV file."
             )
-        listed = images.labelled_images(path, report)
+        listed = folders.labelled_images(path, report)
         files, names = [image.file for image in listed], {"label": role_of([image.label for image in listed])}
         if listed[0].domain:
             names["domain"] = role_of([image.domain for image in listed])
@@ -99,7 +100,7 @@ def unlabelled(
     """Read inputs to predict on, for :func:`read_for_model`, whose arguments these are."""
     path = _path(source)
     if path and (path.is_dir() or is_image(path.name)):
-        names = images.images_in(path, report) if path.is_dir() else [Path(path.name)]
+        names = folders.images_in(path, report) if path.is_dir() else [Path(path.name)]
         files = ImageFiles(((path if path.is_dir() else path.parent) / n for n in names), options.pixel_range)
         return RawData(files, _printable(name.as_posix() for name in names))
     takes_images = inputs["kind"] == "images"
@@ -251,12 +252,12 @@ def _path_column(sheet: Sheet, among: Sequence[str]) -> str | None:
 def _named_file(sheet: Sheet, cells: Any) -> Path | None:
     """One of the files that a column's cells name, if most of them do, with or without the extension."""
     sample = {text for text in _texts(cells.iloc[:: -(-len(cells) // 50)]) if text}
-    paths = [images.located(text, sheet.folder) for text in sample]
+    paths = [folders.located(text, sheet.folder) for text in sample]
     files = [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (never raises)
     if not files:
-        files = [path for path in paths if path.name.lower().endswith(images.SCAN_SUFFIXES)]
+        files = [path for path in paths if path.name.lower().endswith(folders.SCAN_SUFFIXES)]
     if not files:
-        files = [matches[0] for matches in images.files_named(sample, sheet.folder, 1000).values()]
+        files = [matches[0] for matches in folders.files_named(sample, sheet.folder, 1000).values()]
     # Row numbers would match some files by chance.
     needed = len(sample) if all(map(str.isdigit, sample)) else len(sample) / 2
     return min(files) if files and len(files) >= needed else None
@@ -274,7 +275,9 @@ def _column_of_files(
             f"train on the other columns, add --ignore {name}",
         )
         if not is_image(file.name):
-            report.errors.append(f"{start}, which cannot be read as images. {images.CONVERT} To {otherwise}.")
+            report.errors.append(
+                f"{start}, which cannot be read as images. {folders.CONVERT} To {otherwise}."
+            )
         elif has_features:
             report.errors.append(f"{start}. To train on them, add --kind {name}=image; to {otherwise}.")
         else:
@@ -308,13 +311,13 @@ def _from_paths(sheet: Sheet, column: str, options: ReadOptions, *, report: Vali
     texts = _texts(sheet.columns[column])
     if len(empty := sheet.rows[[not text for text in texts]]):
         report.errors.append(f"{in_rows(empty)}: {column!r} is empty.")
-    files = {text: images.located(text, sheet.folder) for text in texts if text}
-    if any(text.lower().endswith(images.SCAN_SUFFIXES) for text in files):
+    files = {text: folders.located(text, sheet.folder) for text in texts if text}
+    if any(text.lower().endswith(folders.SCAN_SUFFIXES) for text in files):
         raise UsageError(
-            f"{column!r} names scans that cannot be read, such as {min(files)}. {images.CONVERT}"
+            f"{column!r} names scans that cannot be read, such as {min(files)}. {folders.CONVERT}"
         )
     if not any(map(os.path.isfile, files.values())):
-        matches = images.files_named(files, sheet.folder, 10_000)
+        matches = folders.files_named(files, sheet.folder, 10_000)
         if several := next((paths for paths in matches.values() if len(paths) > 1), None):
             raise UsageError(f"A cell of {column!r} may mean any of {some(several, 3)}. Write whole paths.")
         files |= {text: paths[0] for text, paths in matches.items()}
@@ -362,7 +365,7 @@ def _from_array(source: Any, options: ReadOptions, report: ValidationReport) -> 
     except (TypeError, ValueError):
         raise UsageError("The inputs differ in shape. Give one array, or the paths of image files.") from None
     if x.ndim == 1 and len(x) and all(isinstance(path, str | os.PathLike) for path in x):
-        files = ImageFiles((images.located(str(path), Path()) for path in x), options.pixel_range)
+        files = ImageFiles((folders.located(str(path), Path()) for path in x), options.pixel_range)
         return RawData(files, _printable(x), pd.RangeIndex(len(x)), options=options)
     if x.ndim < 2 or x.dtype.kind not in "biuf" or not x.size:
         raise UsageError(
