@@ -63,7 +63,9 @@ def test_a_published_figure_is_set_against_each_rule():
     fill(Study("matchdg/slab", methods="erm"), percent=lambda spec: 57, normed=False)
     rows = rows_of(read("slab", methods="erm"))
     # Ours are 58 and 63, ± 2.5. The report prints 64.6, and the ICML paper 57.6.
-    assert {"MatchDG report,source validation,6.6,0", "MatchDG report,oracle,1.6,1"} <= set(rows)
+    assert {"Jiles and Chakraborty,source validation,6.6,0", "Jiles and Chakraborty,oracle,1.6,1"} <= set(
+        rows
+    )
     assert {"ICML paper,source validation,0.4,1", "ICML paper,oracle,5.4,0"} <= set(rows)
 
 
@@ -120,7 +122,7 @@ def test_lenet_counts_the_hard_angles_apart():
 
     fill(Study("matchdg/lenet", methods="erm", held_out="0,15"), percent=percent, normed=False)
     outputs = read("lenet", methods="erm", held_out="0,15")
-    assert {"MatchDG report,inner,1,0", "MatchDG report,outer,0,1"} <= set(rows_of(outputs))
+    assert {"Jiles and Chakraborty,inner,1,0", "Jiles and Chakraborty,outer,0,1"} <= set(rows_of(outputs))
     assert "source,angles,consistent,differs" in rows_of(outputs)
     assert says(outputs, "1 0 39.1", holds=False)  # one figure differs, at 0°
 
@@ -135,8 +137,8 @@ def test_lenet_sets_each_published_figure_against_both_rules():
         if row[1:2] in (["oracle"], ["source validation"])
     }
     assert fits == {
-        ("MatchDG report", "oracle"): (0.1, 1),
-        ("MatchDG report", "source validation"): (5.1, 0),
+        ("Jiles and Chakraborty", "oracle"): (0.1, 1),
+        ("Jiles and Chakraborty", "source validation"): (5.1, 0),
         ("ICML paper", "oracle"): (-1.8, 1),
         ("ICML paper", "source validation"): (3.2, 0),
     }
