@@ -62,6 +62,15 @@ def flip_percents(correlations: Sequence[float], gap: int | None = None) -> Arra
     return percents
 
 
+def cell_percents(correlations: Sequence[float], gap: int | None = None) -> Array:
+    """Return the percentage of a class's rows that falls in each cell, as [cell, domain].
+
+    A cell is numbered as twice the class plus the value of the shortcut.
+    """
+    flips = flip_percents(correlations, gap)
+    return np.stack([100 - flips, flips, flips, 100 - flips])
+
+
 def colored_mnist(
     seed: int,
     size: int = 28,

@@ -14,7 +14,7 @@ from PIL import Image
 
 from dgrepro.data.base import SIZE, Array, DataCard, Domain, MultiDomainData, fingerprint, holdout_domains
 from dgrepro.data.cache import Stored, cached, content_hash
-from dgrepro.data.colored import CORRELATIONS, DOMAINS, LABEL_NOISE, SHORTCUT_OPTIONS, flip_percents
+from dgrepro.data.colored import CORRELATIONS, DOMAINS, LABEL_NOISE, SHORTCUT_OPTIONS, cell_percents
 from dgrepro.data.images import Images, image_files, open_image
 from dgrepro.data.sources import SOURCES, locate
 from dgrepro.errors import UsageError
@@ -114,9 +114,7 @@ def correlate(
     rows = order[np.sort(np.concatenate([cell[:each] for cell in cells]))]
     y = true_class[rows] ^ (rng.random_sample(len(rows)) < label_noise)
     cell = 2 * y + spurious[rows]
-    # The percentage of each domain's half that goes to each cell, as [cell, domain]. There are six halves.
-    flips = flip_percents(correlations, gap)
-    percents = np.stack([100 - flips, flips, flips, 100 - flips])
+    percents = cell_percents(correlations, gap)  # they sum to 600: two classes in three domains
     available, needed = np.bincount(cell, minlength=4), percents.sum(1)
     total = min(available[needed > 0] * 600 // needed[needed > 0])
     quotas = [[ceil(total * share / 600) for share in shares] for shares in percents]

@@ -13,7 +13,7 @@ import numpy as np
 
 from dgrepro.data import photos
 from dgrepro.data.base import SIZE, Array, DataCard, Domain, MultiDomainData, fingerprint, holdout_domains
-from dgrepro.data.colored import CORRELATIONS, DOMAINS, LABEL_NOISE, SHORTCUT_OPTIONS, flip_percents
+from dgrepro.data.colored import CORRELATIONS, DOMAINS, LABEL_NOISE, SHORTCUT_OPTIONS, cell_percents
 from dgrepro.data.correlated import celeba_differences, correlate, read_celeba
 from dgrepro.data.images import Images
 from dgrepro.data.sources import check_source, locate
@@ -92,7 +92,7 @@ def xrays_by_hospital(
     y = np.array([scan.label for scan in scans], np.int64)
     hospital = np.array([scan.domain == "Guangzhou" for scan in scans], np.int64)
     _, patient = np.unique([scan.patient for scan in scans], return_inverse=True)
-    part = _deal_patients(2 * y + hospital, patient, flip_percents(correlations), stream(seed, "data"))
+    part = _deal_patients(2 * y + hospital, patient, cell_percents(correlations), stream(seed, "data"))
     domains = []
     for position, name in enumerate(DOMAINS):
         train, validation = np.flatnonzero(part == 2 * position), np.flatnonzero(part == 2 * position + 1)
@@ -119,13 +119,12 @@ def _scan_pool(scans: list[Scan]) -> list[Scan]:
     return [scans[row] for row in np.sort(np.concatenate(chosen))]
 
 
-def _deal_patients(cell: Array, patient: Array, flips: Array, rng: np.random.RandomState) -> Array:
+def _deal_patients(cell: Array, patient: Array, percents: Array, rng: np.random.RandomState) -> Array:
     """Each image's part: twice its domain, plus 1 if it validates; or -1 if it is not used.
 
     A cell is a class with a value of the shortcut. Its images are lined up patient by patient, and cut into
     the parts' quotas. A patient who then lies in several parts keeps the images in just one of them.
     """
-    percents = np.stack([100 - flips, flips, flips, 100 - flips])  # of a class's rows, as [cell, domain]
     available, needed = np.bincount(cell, minlength=4), percents.sum(axis=1)
     rows_a_percent = (available[needed > 0] / needed[needed > 0]).min()
     quotas = rows_a_percent * np.kron(percents, [1 - SHARE, SHARE])  # as [cell, part]
