@@ -18,12 +18,9 @@ report: setup
 findings: setup
 	@$(BIN)/python -m dgrepro.book.findings
 
-# The studies that are still owed. It skips recorded runs, and may be stopped at any time.
-RUN := $(BIN)/dgrepro run
+# The one unfinished study. It skips recorded runs, and may be stopped at any time.
 records: setup
-	$(RUN) extensions/celeba-hb extensions/celeba-ns
-	$(RUN) matchdg/rotated-mnist --scale paper --held-out 30/45 --methods perfmatch
-	$(RUN) matchdg/rotated-mnist --scale paper --held-out 30/45 --methods erm
+	$(BIN)/dgrepro run matchdg/rotated-mnist --scale paper --held-out 30/45 --methods perfmatch,erm
 
 lab: setup
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks

@@ -42,6 +42,11 @@ _CHAPTERS = {
     "drm-controls": ("extensions/",),
     "live": ("demo/",),
 }
+# Where the book shows the full-size runs of the tables that ship at two scales.
+_AT_FULL_SIZE = {
+    "drm/colored-mnist": "drm-controls.ipynb#table-drm-colored-mnist",
+    "matchdg/rotated-mnist": "rotations.ipynb#table-resnet-18-by-image-size",
+}
 
 # The entries that a table shows as a badge. book.css has their colours.
 _VERDICT = re.compile(
@@ -142,6 +147,6 @@ def link(experiment: str, scale: str | None = None) -> str:
     """
     check_name(experiment, [*EXPERIMENTS, *SUMMARIES], "experiment")
     chapter = next(chapter for chapter, names in _CHAPTERS.items() if experiment.startswith(names))
-    if (experiment, scale) == ("drm/colored-mnist", "paper"):  # the one table that ships at two scales
-        chapter = "drm-controls"
+    if scale == "paper" and experiment in _AT_FULL_SIZE:
+        return _AT_FULL_SIZE[experiment]
     return f"{chapter}.ipynb#{anchor(experiment)}"

@@ -25,7 +25,7 @@ def test_the_front_page_says_nothing_that_records_do_not_bear_out(nothing_shippe
     assert sentences(outputs, holds=True) == []
     text = text_of(outputs)
     assert "69.7 / 10.0,21.0 ± 2.5,51.0 ± 2.5," in text
-    assert text.count("See the ledger") == 8
+    assert text.count("See the ledger") == 9
 
 
 def test_the_discrepancies_are_ranked_by_size(nothing_shipped):
