@@ -18,9 +18,10 @@ report: setup
 findings: setup
 	@$(BIN)/python -m dgrepro.book.findings
 
-# The one unfinished study. It skips recorded runs, and may be stopped at any time.
+# The unfinished studies. It skips recorded runs, and may be stopped at any time.
 records: setup
 	$(BIN)/dgrepro run matchdg/rotated-mnist --scale paper --held-out 30/45 --methods perfmatch,erm
+	$(BIN)/dgrepro run extensions/celeba-hb extensions/celeba-ns
 
 lab: setup
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks

@@ -101,7 +101,7 @@ def test_rotations_averages_over_all_splits_and_notices_runs_at_the_published_si
     # Table 2 prints gains of 2.5, 8.4 and 12.0 on MNIST, and 4.0, 7.7 and 2.8 on Fashion-MNIST.
     assert float(rows["Table 2's six", "published"][2]) == pytest.approx(37.4 / 6)
     assert list(filter(None, rows["ResNet-18, 224 px", "60.0 ± 2.5"])) == ["80.0 ± 2.5", "+20.0 ± 0.0", "3"]
-    assert any("only method that we ran" in text for text in sentences(outputs, holds=False))
+    assert says(outputs, "60.0 2.5 60.0 +20.0 0.0 20.4", holds=True)  # ERM and the gain, ours and theirs
     assert says(outputs, "224 80.0 2.5", holds=False)  # its interval reaches over 2 points below 80.4
 
 
